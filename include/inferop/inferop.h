@@ -1,0 +1,19 @@
+/* inferop: LLM inference operators behind one C API. This header includes everything that a program needs. */
+#ifndef INFEROP_INFEROP_H
+#define INFEROP_INFEROP_H
+
+#include "attention.h"
+#include "base.h"
+#include "cache.h"
+#include "context.h"
+#include "device.h"
+#include "elementwise.h"
+#include "linear.h"
+#include "mla.h"
+#include "moe.h"
+#include "reflect.h"
+#include "rope.h"
+#include "tensor.h"
+#include "weight.h"
+
+#endif
