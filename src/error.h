@@ -12,6 +12,9 @@ void iop_enter(const char *name);
 /* Records the thread's message. Returns `status`. */
 iop_status iop_fail(iop_status status, const char *format, ...) __attribute__((format(printf, 2, 3), cold));
 
+/* How many messages this thread has recorded: tells whether foreign code explained its failure. */
+uint64_t iop_failure_count(void);
+
 #define IOP_TRY(call)                                                                                                  \
     do {                                                                                                               \
         const iop_status tried = (call);                                                                               \

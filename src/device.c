@@ -1,0 +1,84 @@
+/* device.h: checks the arguments and passes them to the backend's device. */
+#include "context.h"
+#include "error.h"
+
+static iop_status enter(const char *function, const iop_context *ctx, const char *name, const void *required) {
+    iop_enter(function);
+    IOP_REQUIRE(ctx, "ctx is NULL");
+    IOP_REQUIRE(required, "%s is NULL", name);
+    return IOP_OK;
+}
+
+static void *stream_or_own(const iop_context *ctx, void *stream) {
+    return stream ? stream : ctx->stream;
+}
+
+iop_tensor iop_tensor_on_device(const iop_context *ctx, iop_tensor tensor) {
+    if (ctx && iop_present(&tensor)) {
+        tensor.device_kind = (int32_t)ctx->backend.device_kind;
+        tensor.device_index = ctx->device_index;
+    }
+    return tensor;
+}
+
+iop_status iop_device_alloc(iop_context *ctx, size_t bytes, void **memory) {
+    IOP_TRY(enter("device_alloc", ctx, "memory", memory));
+    *memory = NULL;
+    return bytes ? ctx->device->alloc(ctx->instance.state, bytes, memory) : IOP_OK;
+}
+
+void iop_device_free(iop_context *ctx, void *memory) {
+    if (ctx && memory) ctx->device->free(ctx->instance.state, memory);
+}
+
+iop_status iop_device_copy(iop_context *ctx, void *destination, const void *source, size_t bytes, int32_t kind,
+                           void *stream) {
+    IOP_TRY(enter("device_copy", ctx, "ctx", ctx));
+    IOP_REQUIRE(kind >= IOP_COPY_TO_DEVICE && kind <= IOP_COPY_ON_DEVICE, "kind is %d, expected an iop_copy_kind",
+                kind);
+    if (bytes == 0) return IOP_OK;
+    IOP_REQUIRE(destination, "destination is NULL");
+    IOP_REQUIRE(source, "source is NULL");
+    return ctx->device->copy(ctx->instance.state, destination, source, bytes, kind, stream_or_own(ctx, stream));
+}
+
+iop_status iop_stream_create(iop_context *ctx, void **stream) {
+    IOP_TRY(enter("stream_create", ctx, "stream", stream));
+    *stream = NULL;
+    return ctx->device->stream_create(ctx->instance.state, stream);
+}
+
+void iop_stream_destroy(iop_context *ctx, void *stream) {
+    if (ctx && stream) ctx->device->stream_destroy(ctx->instance.state, stream);
+}
+
+iop_status iop_stream_synchronize(iop_context *ctx, void *stream) {
+    IOP_TRY(enter("stream_synchronize", ctx, "ctx", ctx));
+    return ctx->device->synchronize(ctx->instance.state, stream_or_own(ctx, stream));
+}
+
+iop_status iop_event_create(iop_context *ctx, void **event) {
+    IOP_TRY(enter("event_create", ctx, "event", event));
+    *event = NULL;
+    return ctx->device->event_create(ctx->instance.state, event);
+}
+
+void iop_event_destroy(iop_context *ctx, void *event) {
+    if (ctx && event) ctx->device->event_destroy(ctx->instance.state, event);
+}
+
+iop_status iop_event_record(iop_context *ctx, void *event, void *stream) {
+    IOP_TRY(enter("event_record", ctx, "event", event));
+    return ctx->device->event_record(ctx->instance.state, event, stream_or_own(ctx, stream));
+}
+
+iop_status iop_stream_wait_event(iop_context *ctx, void *stream, void *event) {
+    IOP_TRY(enter("stream_wait_event", ctx, "event", event));
+    return ctx->device->stream_wait_event(ctx->instance.state, stream_or_own(ctx, stream), event);
+}
+
+iop_status iop_event_elapsed(iop_context *ctx, void *start, void *end, double *seconds) {
+    IOP_TRY(enter("event_elapsed", ctx, "seconds", seconds));
+    IOP_REQUIRE(start && end, "%s is NULL", start ? "end" : "start");
+    return ctx->device->event_elapsed(ctx->instance.state, start, end, seconds);
+}
