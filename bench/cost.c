@@ -1,0 +1,166 @@
+#include "cost.h"
+
+#include <math.h>
+#include <string.h>
+
+/* How much of its indexed tensors a call touches. */
+typedef struct reach {
+    double cache_rows;
+    double pairs;   /* of a query and a key that it sees */
+    double choices; /* of an expert by a token */
+    double experts; /* that any token chose */
+} reach;
+
+static bool is_op(const call *c, const char *name) {
+    return strcmp(c->op->name, name) == 0;
+}
+
+static double elements(const call *c, const char *name) {
+    const iop_tensor *tensor = call_tensor(c, name);
+    return tensor ? (double)tensor_elements(tensor) : 0;
+}
+
+static double rows(const call *c, const char *name) {
+    const iop_tensor *tensor = call_tensor(c, name);
+    return tensor ? (double)tensor->shape[0] : 0;
+}
+
+static double ratio(double part, double whole) {
+    return whole > 0 ? part / whole : 0;
+}
+
+static iop_tensor read_back(arena *memory, const call *c, const char *name) {
+    const iop_tensor *tensor = call_tensor(c, name);
+    return tensor ? arena_download(memory, *tensor) : (iop_tensor){0};
+}
+
+/* A double, because the indices have not been checked yet and their sums must not overflow. */
+static double index_at(const iop_tensor *indices, int64_t i) {
+    if (indices->dtype == IOP_I64) return (double)((const int64_t *)indices->data)[i];
+    return ((const int32_t *)indices->data)[i];
+}
+
+typedef struct key_range {
+    double first, end;
+} key_range;
+
+/* Draft masks and image spans count as causal. */
+static key_range visible_keys(const call *c, double position, double length) {
+    const double window = (double)call_integer(c, "sliding_window"), chunk = (double)call_integer(c, "chunk");
+    const iop_optional_int *lookahead = call_find(c, "lookahead");
+    key_range keys = {0, length};
+    if (call_integer(c, "causal")) keys.end = fmin(keys.end, position + 1);
+    if (lookahead && lookahead->given) keys.end = fmin(keys.end, position + 1 + (double)lookahead->value);
+    if (window > 0) keys.first = fmax(keys.first, position + 1 - window);
+    if (chunk > 0) {
+        const double start = floor(position / chunk) * chunk;
+        keys = (key_range){fmax(keys.first, start), fmin(keys.end, start + chunk)};
+    }
+    return keys;
+}
+
+static reach attention_reach(arena *memory, const call *c) {
+    const iop_tensor starts = read_back(memory, c, "q_starts"), lengths = read_back(memory, c, "kv_lens");
+    const iop_tensor kv_starts = read_back(memory, c, "kv_starts");
+    const double shards = fmax(1, (double)call_integer(c, "shard_count"));
+    reach total = {0};
+    for (int64_t b = 0; !failed(memory->why) && b + 1 < starts.shape[0]; b++) {
+        const double queries = fmin(index_at(&starts, b + 1) - index_at(&starts, b), rows(c, "out"));
+        const double length =
+            lengths.data ? index_at(&lengths, b) : index_at(&kv_starts, b + 1) - index_at(&kv_starts, b);
+        double seen = 0; /* both ends of the range only grow from one query to the next */
+        for (int64_t n = 0; (double)n < queries; n++) {
+            const key_range keys = visible_keys(c, length - queries + (double)n, length);
+            total.pairs += fmax(0, keys.end - keys.first) / shards;
+            total.cache_rows += fmax(0, keys.end - fmax(keys.first, seen)) / shards;
+            seen = fmax(seen, keys.end);
+        }
+    }
+    return total;
+}
+
+static reach experts_reach(arena *memory, const call *c) {
+    const iop_tensor ids = read_back(memory, c, "expert_ids"), map = read_back(memory, c, "expert_map");
+    const double experts = rows(c, "down");
+    bool *chosen = arena_host(memory, (size_t)experts, sizeof *chosen);
+    reach total = {0};
+    for (int64_t i = 0; chosen && i < tensor_elements(&ids); i++) {
+        double id = index_at(&ids, i);
+        if (map.data) id = id >= 0 && id < (double)map.shape[0] ? index_at(&map, (int64_t)id) : -1;
+        if (id < 0 || id >= experts) continue;
+        total.choices++;
+        total.experts += !chosen[(int64_t)id];
+        chosen[(int64_t)id] = true;
+    }
+    return total;
+}
+
+static reach call_reach(arena *memory, const call *c) {
+    if (call_tensor(c, "q_starts")) return attention_reach(memory, c);
+    if (is_op(c, "moe_experts")) return experts_reach(memory, c);
+    return (reach){.cache_rows = elements(c, "slots") + elements(c, "dst_slots")};
+}
+
+/* A cache, or its scales if it has one for each row. */
+static bool is_cache(const iop_arg *arg, const iop_tensor *tensor) {
+    const bool in_cache =
+        strstr(arg->name, "cache") || strcmp(arg->name, "k_scale") == 0 || strcmp(arg->name, "v_scale") == 0;
+    return in_cache && tensor->rank >= 3;
+}
+
+/* The share of a tensor that the call touches. */
+static double touched_share(const call *c, const reach *r, const iop_arg *arg, const iop_tensor *tensor) {
+    const char *name = arg->name;
+    const double first_axis = (double)tensor->shape[0];
+    if (arg->flags & IOP_ARG_ON_HOST || strcmp(name, "block_table") == 0) return 0;
+    if (is_cache(arg, tensor)) {
+        const int block_axis = call_integer(c, "cache_layout") == IOP_CACHE_NZ && tensor->rank == 4 ? 2 : 1;
+        return ratio(r->cache_rows, first_axis * (double)tensor->shape[block_axis]);
+    }
+    if (is_op(c, "attention") && (strcmp(name, "k") == 0 || strcmp(name, "v") == 0))
+        return ratio(r->cache_rows, first_axis);
+    if (strcmp(name, "cos_sin_table") == 0) return ratio(rows(c, "q") ? rows(c, "q") : rows(c, "x"), first_axis);
+    if (strstr(name, "table") == name) return ratio(elements(c, "ids"), rows(c, "table"));
+    if (strstr(name, "gate_up") == name || strstr(name, "down") == name) return ratio(r->experts, first_axis);
+    return 1;
+}
+
+/* Two 4-bit values share a byte. */
+static double weight_values(const call *c, const char *name) {
+    const iop_tensor *weight = call_tensor(c, name);
+    return elements(c, name) * (weight && weight->dtype == IOP_U8 ? 2 : 1);
+}
+
+static double multiply_adds(const call *c, const reach *r) {
+    if (call_tensor(c, "q_starts")) {
+        const double widths = elements(c, "q") + elements(c, "q_latent") + elements(c, "q_rope") + elements(c, "out");
+        return r->pairs * ratio(widths, rows(c, "out"));
+    }
+    if (is_op(c, "moe_experts")) {
+        return r->choices * ratio(weight_values(c, "gate_up") + weight_values(c, "down"), rows(c, "down"));
+    }
+    if (is_op(c, "linear")) return rows(c, "x") * weight_values(c, "weight");
+    return rows(c, "x") *
+           (elements(c, "gate_weight") + weight_values(c, "w_down") + weight_values(c, "w_up") + elements(c, "w_uk"));
+}
+
+cost call_cost(arena *memory, const call *c) {
+    const reach r = call_reach(memory, c);
+    cost total = {.operations = 2 * multiply_adds(c, &r)};
+    const iop_arg *arg;
+    for (int32_t i = 0; (arg = iop_operator_arg_at(c->op, i)); i++) {
+        const iop_tensor *tensor = call_tensor(c, arg->name);
+        if (!tensor) continue;
+        const double bytes = (double)tensor_bytes(tensor) * fmin(1, touched_share(c, &r, arg, tensor));
+        const bool written = arg->flags & IOP_ARG_ROW_SCALES ? tensor->rank == 3 : arg->flags & IOP_ARG_WRITTEN;
+        if (!written) {
+            total.read += bytes;
+        } else if (is_cache(arg, tensor) || !(arg->flags & IOP_ARG_READ)) {
+            total.written += bytes; /* a cache's rows are replaced, not read */
+            if (is_op(c, "cache_copy")) total.read += bytes;
+        } else {
+            total.updated += bytes;
+        }
+    }
+    return total;
+}

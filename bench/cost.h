@@ -1,0 +1,17 @@
+/* The work that no implementation of a call can avoid. */
+#ifndef BENCH_COST_H
+#define BENCH_COST_H
+
+#include "call.h"
+
+typedef struct cost {
+    double read;       /* bytes that are only read */
+    double written;    /* bytes that are only written */
+    double updated;    /* bytes that are read and written in place */
+    double operations; /* of the matrix products; a multiply-add is two */
+} cost;
+
+/* The call must be valid, with its weights as stored. Lengths and expert ids are read back from the device. */
+cost call_cost(arena *memory, const call *c);
+
+#endif

@@ -1,0 +1,105 @@
+/* A CPU's probes: the loops of probe_loops.h on the threads that the library uses. */
+#include "probes.h"
+
+#include <string.h>
+
+#include "clock.h"
+#include "probe_loops.h"
+
+#define PEAK_STEPS 1000000
+#define SHORTEST_PASS_BYTES ((size_t)32 << 20) /* a small range is walked again and again, up to this */
+#define PAGE_BYTES 4096
+
+typedef struct variant {
+    probe_kind kind;
+    probe_pattern pattern; /* no streams: the C library's memcpy; for the peak, 2 streams mean many chains */
+} variant;
+
+static const variant variants[] = {
+    {PROBE_READ, {.streams = 1}},
+    {PROBE_READ, {.streams = 2}},
+    {PROBE_READ, {.streams = 4}},
+    {PROBE_READ, {.streams = 8}},
+    {PROBE_READ, {.streams = 1, .prefetch = 2048}},
+    {PROBE_READ, {.streams = 2, .prefetch = 1024}},
+    {PROBE_READ, {.streams = 4, .prefetch = 512}},
+    {PROBE_READ, {.streams = 8, .prefetch = 512}},
+    {PROBE_COPY, {.streams = 0}},
+    {PROBE_COPY, {.streams = 1}},
+    {PROBE_COPY, {.streams = 2, .prefetch = 1024}},
+    {PROBE_COPY, {.streams = 1, .bypass_cache = true}},
+    {PROBE_COPY, {.streams = 1, .prefetch = 2048, .bypass_cache = true}},
+    {PROBE_COPY, {.streams = 2, .bypass_cache = true}},
+    {PROBE_COPY, {.streams = 4, .bypass_cache = true}},
+    {PROBE_UPDATE, {.streams = 1}},
+    {PROBE_UPDATE, {.streams = 2}},
+    {PROBE_UPDATE, {.streams = 4}},
+    {PROBE_UPDATE, {.streams = 1, .prefetch = 2048}},
+    {PROBE_UPDATE, {.streams = 4, .prefetch = 512}},
+    {PROBE_PEAK, {.streams = 1}},
+    {PROBE_PEAK, {.streams = 2}},
+};
+
+/* No kernel is wider than AVX2. Choosing narrower ones does not lower what the machine can do. */
+static const probe_loops *widest_loops(void) {
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return &probe_loops_avx2;
+#endif
+    return &probe_loops_generic;
+}
+
+const char *host_probes_isa(void) {
+    return widest_loops()->isa;
+}
+
+static void copy_with_libc(char *destination, const char *source, size_t bytes, probe_pattern pattern) {
+    (void)pattern;
+    memcpy(destination, source, bytes);
+}
+
+/* The most bytes that the streams can share equally. Long ones start at different offsets in a page, since addresses
+ * that are a multiple of its size apart compete for the same cache sets. */
+static size_t walked_bytes(size_t available, size_t streams) {
+    size_t part = available / streams / PROBE_STEP_BYTES * PROBE_STEP_BYTES;
+    if (part > 16 * PAGE_BYTES) part = part / PAGE_BYTES * PAGE_BYTES - PAGE_BYTES / PROBE_MAX_STREAMS;
+    return part * streams;
+}
+
+/* One thread's work; returns its bytes or operations. */
+static double run_share(const variant *v, char *memory, size_t share, size_t passes) {
+    const probe_loops *loops = widest_loops();
+    if (v->kind == PROBE_PEAK) return loops->multiply_add(PEAK_STEPS, v->pattern.streams > 1);
+    probe_memory_fn *loop = v->kind == PROBE_READ ? loops->read : v->kind == PROBE_COPY ? loops->copy : loops->update;
+    if (v->pattern.streams == 0) loop = copy_with_libc;
+    const size_t available = v->kind == PROBE_COPY ? share / 2 : share;
+    const size_t bytes = walked_bytes(available, v->pattern.streams ? v->pattern.streams : 1);
+    char *destination = memory + share - available;
+    for (size_t pass = 0; pass < passes; pass++)
+        loop(destination, memory, bytes, v->pattern);
+    return (double)passes * (double)bytes * (v->kind == PROBE_READ ? 1 : 2);
+}
+
+static double run_variant(const probes *all, const variant *v, size_t footprint) {
+    const size_t threads = (size_t)all->threads, unit = 2 * PROBE_MAX_STREAMS * PROBE_STEP_BYTES;
+    const size_t spacing = all->rotation_bytes / threads / unit * unit;
+    size_t share = (footprint / threads / unit + 1) * unit;
+    if (share > spacing) share = spacing;
+    const size_t passes = share ? SHORTEST_PASS_BYTES / (share * threads) + 1 : 0;
+    double work = 0;
+    const double start = clock_seconds();
+#if defined(_OPENMP)
+#pragma omp parallel for num_threads(all->threads) schedule(static, 1) reduction(+ : work)
+#endif
+    for (size_t thread = 0; thread < threads; thread++) {
+        work += run_share(v, (char *)all->buffer.data + thread * spacing, share, passes);
+    }
+    return work / (clock_seconds() - start);
+}
+
+int host_probes_run(const probes *all, probe_kind kind, size_t footprint, double rates[PROBE_MAX_VARIANTS]) {
+    int count = 0;
+    for (size_t i = 0; i < COUNT(variants); i++) {
+        if (variants[i].kind == kind) rates[count++] = run_variant(all, &variants[i], footprint);
+    }
+    return count;
+}

@@ -1,0 +1,167 @@
+#include "measure.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cost.h"
+
+#define MAX_COPIES 256
+#define MAX_ALLOCATION_FACTOR 16 /* of the rotation, for a call that touches little of its tensors */
+#define ROUNDS 5
+#define SAMPLES_PER_ROUND 64
+#define ROUND_SECONDS 0.04
+#define HOST_SAMPLE_SECONDS 0.0005
+#define DEVICE_SAMPLE_SECONDS 0.005
+#define SLOW_CALL_SECONDS 2.0 /* a call that takes longer is timed once */
+
+/* Copies of one call, taken in turn. */
+typedef struct rotation {
+    arena memory;
+    call copies[MAX_COPIES];
+    size_t count, next;
+    iop_exec exec;
+} rotation;
+
+/* What each variant of one probe gave in each round. */
+typedef struct probe_log {
+    probe_kind kind;
+    int variants;
+    double rates[PROBE_MAX_VARIANTS][ROUNDS];
+} probe_log;
+
+static int compare_doubles(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double median(double *values, size_t count) {
+    qsort(values, count, sizeof *values, compare_doubles);
+    return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
+static double allocated_bytes(const call *c) {
+    double bytes = 0;
+    const iop_arg *arg;
+    for (int32_t i = 0; (arg = iop_operator_arg_at(c->op, i)); i++) {
+        const iop_tensor *tensor = call_tensor(c, arg->name);
+        if (tensor) bytes += (double)tensor_bytes(tensor);
+    }
+    return bytes;
+}
+
+static double touched_bytes(const cost *work) {
+    return work->read + work->written + work->updated;
+}
+
+/* A call that would need too many copies is a small one, whose data an engine has in its caches too. */
+static size_t copies_needed(const probes *machine, const call *c, const cost *work) {
+    const double rotation_bytes = (double)machine->rotation_bytes;
+    const double copies = ceil(rotation_bytes / fmax(1, touched_bytes(work)));
+    if (copies > MAX_COPIES) return 1;
+    return (size_t)fmin(copies, ceil(MAX_ALLOCATION_FACTOR * rotation_bytes / allocated_bytes(c)));
+}
+
+static bool build_rotation(const probes *machine, const subject *what, rotation *calls, cost *work) {
+    arena *memory = &calls->memory;
+    const call first = calls->copies[0] = what->build(what->source, memory);
+    if (failed(memory->why)) return false;
+    /* Only the packed form has to be supported, but the cost is read from the stored one, which must be valid. */
+    iop_op_info info = {.struct_size = sizeof info};
+    const iop_status status = iop_operator_query(memory->ctx, first.op, first.args, NULL, &info);
+    if (status != IOP_ERR_UNSUPPORTED && !succeeded(memory->why, status)) return false;
+    *work = call_cost(memory, &first);
+    calls->count = copies_needed(machine, &first, work);
+    for (size_t i = 0; i < calls->count && !failed(memory->why); i++) {
+        if (i > 0) calls->copies[i] = what->build(what->source, memory);
+        if (!what->as_stored) call_pack_weights(memory, &calls->copies[i]);
+        if (i == 0) call_prepare(memory, &first, &calls->exec);
+    }
+    return !failed(memory->why);
+}
+
+/* Seconds for one call, over `count` of them. */
+static double time_calls(const probes *machine, rotation *calls, int64_t count) {
+    problem *why = calls->memory.why;
+    stopwatch_start(machine, why);
+    for (int64_t i = 0; i < count; i++) {
+        const call *c = &calls->copies[calls->next];
+        if (!succeeded(why, iop_operator_run(calls->memory.ctx, c->op, c->args, &calls->exec))) break;
+        if (++calls->next == calls->count) calls->next = 0;
+    }
+    return stopwatch_stop(machine, why) / (double)count;
+}
+
+/* Warms up, and finds how many calls make a sample long enough to time. */
+static int64_t calibrate(const probes *machine, rotation *calls, double *seconds) {
+    const double sample_seconds = machine->on_device ? DEVICE_SAMPLE_SECONDS : HOST_SAMPLE_SECONDS;
+    *seconds = time_calls(machine, calls, 1);
+    int64_t count = 1;
+    while (*seconds < ROUND_SECONDS && !failed(calls->memory.why)) {
+        *seconds = time_calls(machine, calls, count);
+        if (*seconds * (double)count >= sample_seconds) break;
+        count *= 2;
+    }
+    return count;
+}
+
+/* A call that writes at least a third as much as it reads is held against a copy or an update. */
+static probe_kind memory_probe(const cost *work) {
+    if (3 * (work->written + work->updated) < work->read + work->updated) return PROBE_READ;
+    return work->updated > 2 * work->written ? PROBE_UPDATE : PROBE_COPY;
+}
+
+static void run_probe(probes *machine, probe_log *log, double footprint, size_t round) {
+    double rates[PROBE_MAX_VARIANTS];
+    log->variants = probes_run(machine, log->kind, (size_t)footprint, rates);
+    for (int i = 0; i < log->variants; i++)
+        log->rates[i][round] = rates[i];
+}
+
+/* Makes the probe the limit, if `amount` at its best variant's rate takes longer than the limit so far. */
+static void apply_probe(probe_log *log, size_t rounds, double amount, measurement *result) {
+    double rate = 0;
+    for (int i = 0; i < log->variants; i++)
+        rate = fmax(rate, median(log->rates[i], rounds));
+    if (rate == 0 || amount / rate < result->limit_seconds) return;
+    result->limit_seconds = amount / rate;
+    result->bound = log->kind;
+    result->rate = rate;
+}
+
+/* Probes and samples alternate, so that both meet the same noise. */
+static void run_rounds(probes *machine, rotation *calls, const cost *work, measurement *result) {
+    double samples[ROUNDS * SAMPLES_PER_ROUND];
+    const int64_t calls_per_sample = calibrate(machine, calls, &samples[0]);
+    snprintf(result->kernel, sizeof result->kernel, "%s", iop_last_kernel());
+    const bool slow = samples[0] > SLOW_CALL_SECONDS;
+    probe_log memory = {.kind = memory_probe(work)}, peak = {.kind = PROBE_PEAK};
+    size_t sampled = slow;
+    for (size_t round = 0; round < ROUNDS; round++) {
+        if (failed(calls->memory.why)) return;
+        run_probe(machine, &memory, result->footprint, round);
+        if (work->operations > 0) run_probe(machine, &peak, 0, round);
+        double spent = 0;
+        for (int i = 0; !slow && i < SAMPLES_PER_ROUND && spent < ROUND_SECONDS; i++) {
+            samples[sampled] = time_calls(machine, calls, calls_per_sample);
+            spent += samples[sampled++] * (double)calls_per_sample;
+        }
+    }
+    result->seconds = median(samples, sampled);
+    apply_probe(&peak, ROUNDS, work->operations, result);
+    apply_probe(&memory, ROUNDS, touched_bytes(work) + work->updated, result);
+}
+
+bool measure(probes *machine, const subject *what, measurement *result, problem *why) {
+    rotation calls = {.memory = {.ctx = machine->memory.ctx, .why = why}};
+    cost work;
+    *result = (measurement){0};
+    if (build_rotation(machine, what, &calls, &work)) {
+        result->op = calls.copies[0].op->name;
+        result->footprint = (double)calls.count * touched_bytes(&work);
+        run_rounds(machine, &calls, &work, result);
+        succeeded(why, iop_stream_synchronize(machine->memory.ctx, NULL));
+    }
+    if (failed(&machine->why)) problem_record(why, IOP_ERR_BACKEND, "a probe failed: %s", machine->why.text);
+    arena_release(&calls.memory);
+    return !failed(why);
+}

@@ -1,0 +1,109 @@
+#include "probe_loops.h"
+
+#if defined(__SSE2__)
+#include <immintrin.h>
+#endif
+
+#if defined(__AVX2__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+
+#define LINE_BYTES 64
+#define STEP_VECTORS (PROBE_STEP_BYTES / VECTOR_BYTES)
+#define FEW_CHAINS 10
+#define MANY_CHAINS 14 /* with the two operands, all 16 registers */
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+typedef long long bits __attribute__((vector_size(VECTOR_BYTES), may_alias));
+typedef float floats __attribute__((vector_size(VECTOR_BYTES)));
+
+INLINE void store_past_cache(bits *destination, bits value) {
+#if defined(__AVX2__)
+    _mm256_stream_si256((__m256i *)destination, value);
+#elif defined(__SSE2__)
+    _mm_stream_si128((__m128i *)destination, value);
+#else
+    *destination = value;
+#endif
+}
+
+typedef enum access { READ, COPY, COPY_PAST_CACHE, UPDATE } access;
+
+INLINE void step(access kind, bits *destination, const bits *source, bits *sums) {
+    UNROLLED
+    for (int i = 0; i < STEP_VECTORS; i++) {
+        switch (kind) {
+        case READ: sums[i] ^= source[i]; break;
+        case COPY: destination[i] = source[i]; break;
+        case COPY_PAST_CACHE: store_past_cache(&destination[i], source[i]); break;
+        case UPDATE: destination[i] = source[i] + 1; break;
+        }
+    }
+}
+
+INLINE void walk(access kind, char *destination, const char *source, size_t bytes, probe_pattern pattern) {
+    const size_t part = bytes / pattern.streams;
+    bits sums[STEP_VECTORS] = {{0}};
+    for (size_t offset = 0; offset < part; offset += PROBE_STEP_BYTES) {
+        for (size_t at = offset; at < bytes; at += part) {
+            for (size_t line = 0; pattern.prefetch && line < PROBE_STEP_BYTES; line += LINE_BYTES) {
+                __builtin_prefetch(source + at + pattern.prefetch + line);
+                if (kind == COPY) __builtin_prefetch(destination + at + pattern.prefetch + line, 1);
+            }
+            step(kind, (bits *)(destination + at), (const bits *)(source + at), sums);
+        }
+    }
+    UNROLLED
+    for (int i = 1; i < STEP_VECTORS; i++)
+        sums[0] ^= sums[i];
+    volatile bits used = sums[0];
+    (void)used;
+}
+
+static void read_loop(char *destination, const char *source, size_t bytes, probe_pattern pattern) {
+    walk(READ, destination, source, bytes, pattern);
+}
+
+static void copy_loop(char *destination, const char *source, size_t bytes, probe_pattern pattern) {
+    if (pattern.bypass_cache) {
+        walk(COPY_PAST_CACHE, destination, source, bytes, pattern);
+        __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    } else {
+        walk(COPY, destination, source, bytes, pattern);
+    }
+}
+
+static void update_loop(char *destination, const char *source, size_t bytes, probe_pattern pattern) {
+    (void)source;
+    walk(UPDATE, destination, destination, bytes, pattern);
+}
+
+INLINE double run_chains(int64_t steps, int chains) {
+    /* Values that the compiler cannot know, and that stay normal however long the chains run. */
+    volatile float half = 0.5f;
+    const floats factor = (floats){0} + half, term = factor + half;
+    floats sums[MANY_CHAINS];
+    UNROLLED
+    for (int i = 0; i < chains; i++)
+        sums[i] = factor * (float)i;
+    for (int64_t round = 0; round < steps; round++) {
+        UNROLLED
+        for (int i = 0; i < chains; i++)
+            sums[i] = sums[i] * factor + term;
+    }
+    UNROLLED
+    for (int i = 1; i < chains; i++)
+        sums[0] += sums[i];
+    volatile floats used = sums[0];
+    (void)used;
+    return 2.0 * (double)steps * chains * VECTOR_BYTES / sizeof(float);
+}
+
+static double multiply_add(int64_t steps, bool many_chains) {
+    return many_chains ? run_chains(steps, MANY_CHAINS) : run_chains(steps, FEW_CHAINS);
+}
+
+const probe_loops PROBE_LOOPS = {PROBE_ISA, read_loop, copy_loop, update_loop, multiply_add};

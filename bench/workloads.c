@@ -1,0 +1,100 @@
+/* A name is KIND.MODEL.SIZES, then what differs from that model or from bf16. docs/cli.md explains the letters. */
+#include "workloads.h"
+
+#define HEADS(query, key, size) .q_heads = (query), .kv_heads = (key), .head_size = (size)
+#define WEIGHT(rows, columns) .n = (rows), .k = (columns)
+#define LLAMA3_8B HEADS(32, 8, 128)
+#define QWEN3_8B HEADS(32, 8, 128)
+
+const workload workloads[] = {
+    {"rope.llama3-8b.t1", build_rope, LLAMA3_8B, .tokens = 1},
+    {"rope.llama3-8b.t2048", build_rope, LLAMA3_8B, .tokens = 2048},
+    {"rope.llama3-8b.t2048.f16", build_rope, LLAMA3_8B, .tokens = 2048, .dtype = IOP_F16},
+    {"rope.llama3-8b.t2048.d80", build_rope, HEADS(32, 8, 80), .tokens = 2048},
+    {"rope.llama3-8b.t2048.d96", build_rope, HEADS(32, 8, 96), .tokens = 2048},
+    {"rope.llama3-8b.t16384", build_rope, LLAMA3_8B, .tokens = 16384, .device_only = true},
+
+    {"norm_rope_cache.qwen3-8b.t1", build_norm_rope_cache, QWEN3_8B, .tokens = 1},
+    {"norm_rope_cache.qwen3-8b.t2048", build_norm_rope_cache, QWEN3_8B, .tokens = 2048},
+    {"norm_rope_cache.qwen3-8b.t2048.f16", build_norm_rope_cache, QWEN3_8B, .tokens = 2048, .dtype = IOP_F16},
+    {"norm_rope_cache.qwen3-8b.t2048.d80", build_norm_rope_cache, HEADS(32, 8, 80), .tokens = 2048},
+    {"norm_rope_cache.qwen3-8b.t2048.d96", build_norm_rope_cache, HEADS(32, 8, 96), .tokens = 2048},
+
+    {"rms_norm.llama3-8b.t1", build_rms_norm, .tokens = 1, .n = 4096},
+    {"rms_norm.llama3-8b.t2048", build_rms_norm, .tokens = 2048, .n = 4096},
+    {"rms_norm.llama3-8b.t2048.f16", build_rms_norm, .tokens = 2048, .n = 4096, .dtype = IOP_F16},
+    {"rms_norm.llama3-8b.t2048.n4097", build_rms_norm, .tokens = 2048, .n = 4097},
+    {"rms_norm.llama3-8b.t2048.residual", build_rms_norm, .tokens = 2048, .n = 4096, .residual = true},
+    {"gated_activation.llama3-8b.t512", build_gated_activation, .tokens = 512, .n = 14336},
+
+    {"decode.llama3-8b.1x8192", build_attention, LLAMA3_8B, .context = 8192},
+    {"decode.llama3-8b.1x8192.f16", build_attention, LLAMA3_8B, .context = 8192, .dtype = IOP_F16},
+    {"decode.llama3-8b.1x8192.fp8", build_attention, LLAMA3_8B, .context = 8192, .cache_dtype = IOP_FP8_E4M3},
+    {"decode.llama3-8b.1x8192.i8", build_attention, LLAMA3_8B, .context = 8192, .cache_dtype = IOP_I8},
+    {"decode.llama3-8b.1x8192.head-major", build_attention, LLAMA3_8B, .context = 8192, .head_major = true},
+    {"decode.llama3-8b.1x8192.d80", build_attention, HEADS(32, 8, 80), .context = 8192},
+    {"decode.llama3-8b.1x8192.d96", build_attention, HEADS(32, 8, 96), .context = 8192},
+    {"decode.llama3-8b.16x1024", build_attention, LLAMA3_8B, .sequences = 16, .context = 1024},
+    {"decode.llama3-8b.16x1024.f16", build_attention, LLAMA3_8B, .sequences = 16, .context = 1024, .dtype = IOP_F16},
+    {"decode.llama3-8b.64x4096", build_attention, LLAMA3_8B, .sequences = 64, .context = 4096, .device_only = true},
+    {"decode.gemma4.1x8192.d512", build_attention, HEADS(8, 2, 512), .context = 8192},
+    {"decode.qwen3-14b.1x8192.g5", build_attention, HEADS(40, 8, 128), .context = 8192},
+    {"decode.mixtral-8x22b.1x8192.g6", build_attention, HEADS(48, 8, 128), .context = 8192},
+    {"decode.qwen2-7b.1x8192.g7", build_attention, HEADS(28, 4, 128), .context = 8192},
+    {"decode.llama3-405b.1x8192.g16", build_attention, HEADS(128, 8, 128), .context = 8192},
+    {"decode.mistral-7b.1x8192.w4096", build_attention, HEADS(32, 8, 128), .context = 8192, .window = 4096},
+    {"decode.mistral-7b.1x131072.w4096", build_attention, HEADS(32, 8, 128), .context = 131072, .window = 4096},
+
+    {"verify.llama3-8b.1x8192.q2", build_attention, LLAMA3_8B, .tokens = 2, .context = 8192},
+    {"verify.llama3-8b.1x8192.q3", build_attention, LLAMA3_8B, .tokens = 3, .context = 8192},
+    {"verify.llama3-8b.1x8192.q5", build_attention, LLAMA3_8B, .tokens = 5, .context = 8192},
+    {"verify.llama3-8b.1x8192.q8", build_attention, LLAMA3_8B, .tokens = 8, .context = 8192},
+    {"verify.llama3-8b.1x8192.q16", build_attention, LLAMA3_8B, .tokens = 16, .context = 8192},
+    {"verify.llama3-8b.1x8192.q33", build_attention, LLAMA3_8B, .tokens = 33, .context = 8192},
+    {"verify.llama3-8b.1x8192.q63", build_attention, LLAMA3_8B, .tokens = 63, .context = 8192},
+    {"mixed.llama3-8b.32x1024.chunk256", build_attention, LLAMA3_8B, .sequences = 32, .context = 1024, .chunk = 256},
+
+    {"prefill.llama3-8b.t2048", build_attention, LLAMA3_8B, .tokens = 2048},
+    {"prefill.llama3-8b.t2048.f16", build_attention, LLAMA3_8B, .tokens = 2048, .dtype = IOP_F16},
+    {"prefill.llama3-8b.t2048.d80", build_attention, HEADS(32, 8, 80), .tokens = 2048},
+    {"prefill.llama3-8b.t2048.d96", build_attention, HEADS(32, 8, 96), .tokens = 2048},
+    {"prefill.llama3-8b.t8192", build_attention, LLAMA3_8B, .tokens = 8192, .device_only = true},
+    {"prefill.qwen3-14b.t1024.g5", build_attention, HEADS(40, 8, 128), .tokens = 1024},
+    {"prefill.qwen2-7b.t1024.g7", build_attention, HEADS(28, 4, 128), .tokens = 1024},
+    {"prefill.gemma3-4b.t4096.w1024", build_attention, HEADS(8, 4, 256), .tokens = 4096, .window = 1024},
+
+    {"linear.llama3-8b.m1", build_linear, WEIGHT(4096, 4096), .tokens = 1},
+    {"linear.llama3-8b.m1.f16", build_linear, WEIGHT(4096, 4096), .tokens = 1, .dtype = IOP_F16},
+    {"linear.llama3-8b.m1.k4097", build_linear, WEIGHT(4096, 4097), .tokens = 1},
+    {"linear.llama3-8b.m1.n4097", build_linear, WEIGHT(4097, 4096), .tokens = 1},
+    {"linear.llama3-8b.m1.stored", build_linear, WEIGHT(4096, 4096), .tokens = 1, .as_stored = true},
+    {"linear.llama3-8b.m2", build_linear, WEIGHT(4096, 4096), .tokens = 2},
+    {"linear.llama3-8b.m3", build_linear, WEIGHT(4096, 4096), .tokens = 3},
+    {"linear.llama3-8b.m4", build_linear, WEIGHT(4096, 4096), .tokens = 4},
+    {"linear.llama3-8b.m4.f16", build_linear, WEIGHT(4096, 4096), .tokens = 4, .dtype = IOP_F16},
+    {"linear.llama3-8b.m4.stored", build_linear, WEIGHT(4096, 4096), .tokens = 4, .as_stored = true},
+    {"linear.llama3-8b.m5", build_linear, WEIGHT(4096, 4096), .tokens = 5},
+    {"linear.llama3-8b.m15", build_linear, WEIGHT(4096, 4096), .tokens = 15},
+    {"linear.llama3-8b.m16", build_linear, WEIGHT(4096, 4096), .tokens = 16},
+    {"linear.llama3-8b.m16.f16", build_linear, WEIGHT(4096, 4096), .tokens = 16, .dtype = IOP_F16},
+    {"linear.llama3-8b.m16.k4097", build_linear, WEIGHT(4096, 4097), .tokens = 16},
+    {"linear.llama3-8b.m16.n4097", build_linear, WEIGHT(4097, 4096), .tokens = 16},
+    {"linear.llama3-8b.m17", build_linear, WEIGHT(4096, 4096), .tokens = 17},
+    {"linear.llama3-8b.m63", build_linear, WEIGHT(4096, 4096), .tokens = 63},
+    {"linear.llama3-8b.m64", build_linear, WEIGHT(4096, 4096), .tokens = 64},
+    {"linear.llama3-8b.m64.f16", build_linear, WEIGHT(4096, 4096), .tokens = 64, .dtype = IOP_F16},
+    {"linear.llama3-8b.m64.k4097", build_linear, WEIGHT(4096, 4097), .tokens = 64},
+    {"linear.llama3-8b.m64.n4097", build_linear, WEIGHT(4097, 4096), .tokens = 64},
+    {"linear.llama3-8b.m64.stored", build_linear, WEIGHT(4096, 4096), .tokens = 64, .as_stored = true},
+    {"linear.llama3-8b.m65", build_linear, WEIGHT(4096, 4096), .tokens = 65},
+    {"linear.llama3-8b.m512", build_linear, WEIGHT(4096, 4096), .tokens = 512},
+    {"linear.llama3-8b.m512.f16", build_linear, WEIGHT(4096, 4096), .tokens = 512, .dtype = IOP_F16},
+    {"linear.llama3-8b.m512.stored", build_linear, WEIGHT(4096, 4096), .tokens = 512, .as_stored = true},
+
+    {"mla_decode.deepseek-v2-lite.64x4096", build_mla_attention, HEADS(16, 1, 512), .sequences = 64, .context = 4096,
+     .device_only = true},
+    {"mla_decode.deepseek-v3.64x4096", build_mla_attention, HEADS(128, 1, 512), .sequences = 64, .context = 4096,
+     .device_only = true},
+};
+
+const size_t workload_count = COUNT(workloads);
