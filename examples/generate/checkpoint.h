@@ -1,0 +1,37 @@
+/* A model's folder as transformers saves it: config.json, and one safetensors file or an index of several. */
+#ifndef GENERATE_CHECKPOINT_H
+#define GENERATE_CHECKPOINT_H
+
+#include "config.h"
+#include "mapped_file.h"
+#include "safetensors.h"
+
+typedef struct shard {
+    struct shard *next;
+    char *path;
+    mapped_file mapped;
+    safetensors stored;
+    bool *taken; /* for each of its tensors */
+} shard;
+
+typedef struct checkpoint {
+    const char *folder;
+    char *config_path;
+    mapped_file config_file;
+    model_config config;
+    shard *shards;
+} checkpoint;
+
+/* Close it whatever the result. */
+bool checkpoint_open(checkpoint *source, const char *folder, problem *why);
+void checkpoint_close(checkpoint *source);
+
+bool checkpoint_has(const checkpoint *source, const char *name);
+
+/* A view of the float tensor `name`, which must have the shape of `like`. It may be unaligned. */
+iop_tensor checkpoint_take(checkpoint *source, const char *name, iop_tensor like, problem *why);
+
+/* Fails if a tensor whose name starts with `prefix` has not been taken: the model would not be the one saved. */
+bool checkpoint_check_all_taken(const checkpoint *source, const char *prefix, problem *why);
+
+#endif
