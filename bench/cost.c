@@ -60,14 +60,14 @@ static key_range visible_keys(const call *c, double position, double length) {
 }
 
 static reach attention_reach(arena *memory, const call *c) {
-    const iop_tensor starts = read_back(memory, c, "q_starts"), lengths = read_back(memory, c, "kv_lens");
-    const iop_tensor kv_starts = read_back(memory, c, "kv_starts");
+    const bool paged = call_tensor(c, "kv_lens") != NULL;
+    const iop_tensor starts = read_back(memory, c, "q_starts"),
+                     kv = read_back(memory, c, paged ? "kv_lens" : "kv_starts");
     const double shards = fmax(1, (double)call_integer(c, "shard_count"));
     reach total = {0};
-    for (int64_t b = 0; !failed(memory->why) && b + 1 < starts.shape[0]; b++) {
+    for (int64_t b = 0; starts.data && kv.data && b + 1 < starts.shape[0]; b++) {
         const double queries = fmin(index_at(&starts, b + 1) - index_at(&starts, b), rows(c, "out"));
-        const double length =
-            lengths.data ? index_at(&lengths, b) : index_at(&kv_starts, b + 1) - index_at(&kv_starts, b);
+        const double length = paged ? index_at(&kv, b) : index_at(&kv, b + 1) - index_at(&kv, b);
         double seen = 0; /* both ends of the range only grow from one query to the next */
         for (int64_t n = 0; (double)n < queries; n++) {
             const key_range keys = visible_keys(c, length - queries + (double)n, length);
@@ -84,7 +84,7 @@ static reach experts_reach(arena *memory, const call *c) {
     const double experts = rows(c, "down");
     bool *chosen = arena_host(memory, (size_t)experts, sizeof *chosen);
     reach total = {0};
-    for (int64_t i = 0; chosen && i < tensor_elements(&ids); i++) {
+    for (int64_t i = 0; chosen && ids.data && i < tensor_elements(&ids); i++) {
         double id = index_at(&ids, i);
         if (map.data) id = id >= 0 && id < (double)map.shape[0] ? index_at(&map, (int64_t)id) : -1;
         if (id < 0 || id >= experts) continue;
