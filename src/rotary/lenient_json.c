@@ -51,15 +51,27 @@ static cJSON *refuse(iop_json_error *error, const char *reason) {
     return NULL;
 }
 
+/* Where a member's name is missing, cJSON stops one byte too late. */
+static bool follows_trailing_comma(const char *text, size_t offset) {
+    if (offset == 0 || text[offset - 1] != '}') return false;
+    for (offset--; offset > 0 && strchr(" \t\r\n", text[offset - 1]);)
+        offset--;
+    return offset > 0 && text[offset - 1] == ',';
+}
+
 static cJSON *refuse_at(iop_json_error *error, const char *text, size_t size, size_t offset) {
+    const char *reason = offset < size ? "invalid JSON" : "the JSON ends too early,";
+    if (follows_trailing_comma(text, offset)) {
+        reason = "invalid JSON: a comma comes before the '}'";
+        offset--;
+    }
     size_t line = 1, column = 1;
     for (size_t i = 0; i < offset; i++) {
         line += text[i] == '\n';
         const bool continues_character = (text[i] & 0xc0) == 0x80;
         column = text[i] == '\n' ? 1 : column + !continues_character;
     }
-    (void)snprintf(error->message, sizeof error->message, "%s at line %zu, column %zu",
-                   offset < size ? "invalid JSON" : "the JSON ends too early,", line, column);
+    (void)snprintf(error->message, sizeof error->message, "%s at line %zu, column %zu", reason, line, column);
     return NULL;
 }
 
@@ -88,10 +100,11 @@ cJSON *iop_json_parse(const char *text, size_t size, iop_json_error *error) {
     const locale_t previous = enter_c_locale();
     cJSON *root = cJSON_ParseWithLengthOpts(copy, size + 1, &end, true);
     leave_c_locale(previous);
-    const size_t offset = (size_t)(end - copy);
+    if (root)
+        restore_nans(root);
+    else
+        refuse_at(error, text, size, end < copy + size ? (size_t)(end - copy) : size);
     free(copy);
-    if (!root) return refuse_at(error, text, size, offset < size ? offset : size);
-    restore_nans(root);
     return root;
 }
 
