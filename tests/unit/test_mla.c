@@ -1,0 +1,186 @@
+/* MLA's fused operators against the plain operators that they stand for. */
+#include "support/literals.h"
+
+enum { TOKENS = 7, HIDDEN = 24, Q_RANK = 12, HEADS = 3, PLAIN = 10, ROTARY = 64, LATENT = 32, SLOTS = 8 };
+
+static void expect_same_rows(iop_tensor got, iop_tensor want) {
+    for (int64_t row = 0; row < iop_row_count(&want); row++)
+        for (int64_t i = 0; i < iop_row_length(&want); i++)
+            EXPECT_NEAR(iop_float_at(&got, iop_row_offset(&got, row) + i),
+                        iop_float_at(&want, iop_row_offset(&want, row) + i), 2e-5);
+}
+
+static iop_tensor linear(const test_env *env, test_call *memory, iop_tensor x, iop_tensor weight) {
+    shape out = shape_of(&x);
+    out.sizes[out.rank - 1] = weight.shape[weight.rank - 2];
+    const iop_linear_args a = {
+        .struct_size = sizeof a, .x = x, .weight = weight, .out = blank_tensor(memory, IOP_F32, out)};
+    EXPECT_OK(iop_linear(env->ctx, &a, NULL));
+    return a.out;
+}
+
+static void normalize(const test_env *env, iop_tensor x, iop_tensor weight) {
+    const iop_rms_norm_args a = {.struct_size = sizeof a, .x = x, .weight = weight, .out = x, .eps = 1e-6};
+    EXPECT_OK(iop_rms_norm(env->ctx, &a, NULL));
+}
+
+static iop_tensor transposed(test_call *memory, iop_tensor w_uk) {
+    const iop_tensor copy = blank_tensor(memory, IOP_F32, SHAPE(HEADS, LATENT, PLAIN));
+    for (int64_t row = 0; row < HEADS * LATENT; row++) {
+        const iop_tensor head = select_index(w_uk, 0, row / LATENT);
+        for (int64_t n = 0; n < PLAIN; n++)
+            iop_set_float(&copy, iop_row_offset(&copy, row) + n,
+                          iop_float_at(&head, n * head.strides[0] + row % LATENT));
+    }
+    return copy;
+}
+
+static void expect_separate_steps(const test_env *env, test_call *memory) {
+    const iop_mla_preprocess_args *a = &memory->args.mla_preprocess;
+    const iop_tensor down = linear(env, memory, a->x, a->w_down);
+    const iop_tensor compressed = iop_tensor_slice(down, 1, 0, Q_RANK),
+                     latent = iop_tensor_slice(down, 1, Q_RANK, LATENT);
+    normalize(env, compressed, a->q_norm);
+    normalize(env, latent, a->kv_norm);
+    const iop_tensor q = iop_tensor_split(linear(env, memory, compressed, a->w_up), 1, HEADS);
+    const iop_rope_args rope = {.struct_size = sizeof rope,
+                                .q = iop_tensor_slice(q, 2, PLAIN, ROTARY),
+                                .k = iop_tensor_split(iop_tensor_slice(down, 1, Q_RANK + LATENT, ROTARY), 1, 1),
+                                .positions = a->positions,
+                                .cos_sin_table = a->cos_sin_table,
+                                .style = a->style};
+    EXPECT_OK(iop_rope(env->ctx, &rope, NULL));
+    const iop_kv_write_args write = {.struct_size = sizeof write,
+                                     .k = iop_tensor_split(latent, 1, 1),
+                                     .v = rope.k,
+                                     .slots = a->slots,
+                                     .k_cache = integer_tensor(memory, IOP_F32, SHAPE(2, SLOTS / 2, 1, LATENT), 9, 9),
+                                     .v_cache = integer_tensor(memory, IOP_F32, SHAPE(2, SLOTS / 2, 1, ROTARY), 9, 9)};
+    EXPECT_OK(iop_kv_write(env->ctx, &write, NULL));
+
+    expect_same_rows(a->q_latent, linear(env, memory, iop_tensor_slice(q, 2, 0, PLAIN), transposed(memory, a->w_uk)));
+    expect_same_rows(a->q_rope, rope.q);
+    expect_same_rows(a->latent_cache, write.k_cache);
+    expect_same_rows(a->rope_cache, write.v_cache);
+}
+
+/* Two tokens decode and five are a prefill, one of them padding. */
+static void preprocess_equals_its_steps(const test_env *env) {
+    FOR_EACH_SEED(seed, 4) {
+        test_call call;
+        call_init(&call, "mla_preprocess", seed);
+        iop_mla_preprocess_args *a = &call.args.mla_preprocess;
+        a->x = bell_tensor(&call, IOP_F32, SHAPE(TOKENS, HIDDEN), 1);
+        a->w_down = bell_tensor(&call, IOP_F32, SHAPE(Q_RANK + LATENT + ROTARY, HIDDEN), 0.2);
+        a->w_up = bell_tensor(&call, IOP_F32, SHAPE(HEADS * (PLAIN + ROTARY), Q_RANK), 0.3);
+        a->w_uk = bell_tensor(&call, IOP_F32, SHAPE(HEADS, PLAIN, LATENT), 0.3);
+        a->q_norm = uniform_tensor(&call, IOP_F32, SHAPE(Q_RANK), 0.5, 1.5);
+        a->kv_norm = uniform_tensor(&call, IOP_F32, SHAPE(LATENT), 0.5, 1.5);
+        a->cos_sin_table = uniform_tensor(&call, IOP_F32, SHAPE(20, ROTARY), -1, 1);
+        a->positions = INDICES(19, 11, 0, 1, 2, 3, 4);
+        a->slots = INDICES(7, 5, 0, 1, 2, 3, -1);
+        a->latent_cache = integer_tensor(&call, IOP_F32, SHAPE(2, SLOTS / 2, LATENT), 9, 9);
+        a->rope_cache = integer_tensor(&call, IOP_F32, SHAPE(2, SLOTS / 2, ROTARY), 9, 9);
+        a->q_latent = blank_tensor(&call, IOP_F32, SHAPE(TOKENS, HEADS, LATENT));
+        a->q_rope = blank_tensor(&call, IOP_F32, SHAPE(TOKENS, HEADS, ROTARY));
+        a->style = (int32_t)(seed % 2);
+        a->eps = 1e-6;
+        EXPECT_OK(iop_mla_preprocess(env->ctx, a, NULL));
+        expect_separate_steps(env, &call);
+        call_free(&call);
+    }
+}
+
+static void compare_merged_shards(const test_env *env, int64_t latent, int64_t rotary) {
+    test_call memory;
+    call_init(&memory, "mla_attention", (uint64_t)latent);
+    const iop_tensor q = bell_tensor(&memory, IOP_F32, SHAPE(TOKENS, HEADS, latent + rotary), 0.5);
+    const iop_tensor cache = bell_tensor(&memory, IOP_F32, SHAPE(4, 3, latent + rotary), 1);
+    const iop_tensor keys = iop_tensor_split(cache, 2, 1);
+    const iop_attention_args whole = {.struct_size = sizeof whole,
+                                      .q = q,
+                                      .q_starts = INDICES(0, TOKENS),
+                                      .k_cache = keys,
+                                      .v_cache = iop_tensor_slice(keys, 3, 0, latent),
+                                      .block_table = ROWS(1, INDICES(0, 1, 2, 3)),
+                                      .kv_lens = INDICES(8),
+                                      .out = blank_tensor(&memory, IOP_F32, SHAPE(TOKENS, HEADS, latent)),
+                                      .lse = blank_tensor(&memory, IOP_F32, SHAPE(TOKENS, HEADS)),
+                                      .scale = 0.135234,
+                                      .causal = 1};
+    EXPECT_OK(iop_attention(env->ctx, &whole, NULL));
+
+    const iop_merge_attention_args merge = {.struct_size = sizeof merge,
+                                            .outs = blank_tensor(&memory, IOP_F32, SHAPE(2, TOKENS, HEADS, latent)),
+                                            .lses = blank_tensor(&memory, IOP_F32, SHAPE(2, TOKENS, HEADS)),
+                                            .out = blank_tensor(&memory, IOP_F32, shape_of(&whole.out)),
+                                            .lse = blank_tensor(&memory, IOP_F32, shape_of(&whole.lse))};
+    for (int32_t shard = 0; shard < 2; shard++) {
+        const iop_mla_attention_args a = {.struct_size = sizeof a,
+                                          .q_latent = iop_tensor_slice(q, 2, 0, latent),
+                                          .q_rope = iop_tensor_slice(q, 2, latent, rotary),
+                                          .q_starts = whole.q_starts,
+                                          .latent_cache = iop_tensor_slice(cache, 2, 0, latent),
+                                          .rope_cache = iop_tensor_slice(cache, 2, latent, rotary),
+                                          .block_table = ROWS(1, INDICES(shard, shard + 2)),
+                                          .kv_lens = whole.kv_lens,
+                                          .out = select_index(merge.outs, 0, shard),
+                                          .lse = select_index(merge.lses, 0, shard),
+                                          .shard_count = 2,
+                                          .shard_index = shard,
+                                          .shard_stride = 3,
+                                          .scale = whole.scale,
+                                          .causal = 1};
+        EXPECT_OK(iop_mla_attention(env->ctx, &a, NULL));
+    }
+    EXPECT_OK(iop_merge_attention(env->ctx, &merge, NULL));
+    expect_same_rows(merge.out, whole.out);
+    expect_same_rows(merge.lse, whole.lse);
+    call_free(&memory);
+}
+
+static void merged_shards_equal_plain_attention(const test_env *env) {
+    compare_merged_shards(env, 32, 8);
+    compare_merged_shards(env, 512, 64);
+}
+
+/* The last two rows of w_down reach k_rope unchanged, since the table does not turn. */
+static void expect_exact_products(const test_env *env, iop_mla_preprocess_args a, float first, float second) {
+    float latent_cache, k_rope[2], q[3];
+    a.struct_size = sizeof a;
+    a.w_down = a.w_up = ROWS(3, LIST(int8_t, IOP_I8, 1, 1, 127, -128, 1, 100));
+    a.w_down_scale = a.w_up_scale = ROWS(3, FLOATS(1, 1, 0.5f));
+    a.format = IOP_FORMAT_INT8;
+    a.kv_norm = FLOATS(1);
+    a.eps = 1e-6;
+    a.positions = a.slots = INDICES(0);
+    a.cos_sin_table = ROWS(1, FLOATS(1, 0));
+    a.latent_cache = F32(&latent_cache, 1, 1, 1);
+    a.rope_cache = F32(k_rope, 1, 1, 2);
+    a.q = F32(q, 1, 1, 3);
+    EXPECT_OK(iop_mla_preprocess(env->ctx, &a, NULL));
+    EXPECT_NEAR(k_rope[0], first, 0);
+    EXPECT_NEAR(k_rope[1], second, 0);
+}
+
+static void quant_modes_are_exact(const test_env *env) {
+    iop_mla_preprocess_args a = {.x = ROWS(1, FLOATS(254, 5)), .quant_mode = IOP_QUANT_PER_TOKEN};
+    expect_exact_products(env, a, (127 * 127 - 2 * 128) * 2, 127 + 2 * 100); /* the codes are 127 and 2 */
+    a.x = ROWS(1, FLOATS(0, 0));
+    expect_exact_products(env, a, 0, 0);
+
+    a = (iop_mla_preprocess_args){.x = ROWS(1, FLOATS(-1000, 5)),
+                                  .quant_mode = IOP_QUANT_PER_TENSOR,
+                                  .x_scale = FLOATS(2),
+                                  .q_scale = FLOATS(1),
+                                  .x_offset = LIST(int8_t, IOP_I8, 1),
+                                  .w_down_bias = INDICES(0, 10, 20)};
+    expect_exact_products(env, a, -128 * 127 - 4 * 128 + 10, (-128 + 4 * 100 + 20) * 0.5f); /* -128 and 4 */
+}
+
+int main(int argc, char **argv) {
+    ADD_TEST(preprocess_equals_its_steps, ON_REFERENCE);
+    ADD_TEST(merged_shards_equal_plain_attention, ON_REFERENCE);
+    ADD_TEST(quant_modes_are_exact, ON_REFERENCE);
+    return suite_run(argc, argv);
+}
