@@ -93,10 +93,9 @@ static iop_status check_reserved(const iop_validation *v) {
 }
 
 static iop_status check_apart(const struct footprint *output, const struct footprint *other) {
-    if (output->extent.end <= other->extent.first || other->extent.end <= output->extent.first) return IOP_OK;
+    if (!iop_share_memory(output->tensor, output->extent, other->tensor, other->extent)) return IOP_OK;
     const bool in_place = output->arg->flags & other->arg->flags & IOP_ARG_IN_PLACE;
-    if (in_place && iop_same_view(output->tensor, other->tensor)) return IOP_OK;
-    IOP_REQUIRE(iop_interleaved(output->tensor, other->tensor), "%s overlaps %s, expected %sseparate memory",
+    IOP_REQUIRE(in_place && iop_same_view(output->tensor, other->tensor), "%s overlaps %s, expected %sseparate memory",
                 output->arg->name, other->arg->name, in_place ? "the same view or " : "");
     return IOP_OK;
 }

@@ -129,33 +129,58 @@ bool iop_same_view(const iop_tensor *a, const iop_tensor *b) {
     return true;
 }
 
-/* The bytes [first, end) from its origin that a tensor covers, if addresses are taken modulo `period`. */
-static void span_within(const iop_tensor *tensor, int64_t period, int64_t *first, int64_t *end) {
+/* Two tensors meet if some steps up from the first byte of one, and down from the last of the other, cover the
+ * distance between those bytes. Steps of one size are pooled, and sorted from the largest. */
+typedef struct step_search {
+    int32_t sizes;
+    struct steps {
+        int64_t bytes;
+        int64_t count;
+        int64_t reach_of_smaller;
+    } of[2 * IOP_MAX_RANK + 1];
+    int64_t tries_left;
+} step_search;
+
+static void add_steps(step_search *search, int64_t bytes, int64_t count) {
+    int32_t at = 0;
+    while (at < search->sizes && search->of[at].bytes > bytes)
+        at++;
+    if (at == search->sizes || search->of[at].bytes != bytes) {
+        memmove(&search->of[at + 1], &search->of[at], (size_t)(search->sizes++ - at) * sizeof search->of[0]);
+        search->of[at] = (struct steps){.bytes = bytes};
+    }
+    search->of[at].count += count;
+}
+
+static void add_steps_of(step_search *search, const iop_tensor *tensor) {
     const int64_t bytes = iop_element_bytes(tensor->dtype);
-    *first = 0;
-    *end = bytes;
-    for (int32_t axis = 0; axis < tensor->rank; axis++) {
-        if (tensor->shape[axis] <= 1) continue;
-        const int64_t reach = (tensor->shape[axis] - 1) * (tensor->strides[axis] * bytes % period);
-        *(reach < 0 ? first : end) += reach;
+    add_steps(search, 1, iop_row_length(tensor) * bytes - 1);
+    for (int32_t axis = 0; axis < tensor->rank - 1; axis++) {
+        if (tensor->shape[axis] > 1 && tensor->strides[axis] != 0)
+            add_steps(search, llabs(tensor->strides[axis]) * bytes, tensor->shape[axis] - 1);
     }
 }
 
-/* Tries each of a's strides as the period in which the two take turns. */
-static bool apart_in_some_period(const iop_tensor *a, const iop_tensor *b) {
-    for (int32_t axis = 0; axis < a->rank - 1; axis++) {
-        if (a->shape[axis] <= 1 || a->strides[axis] == 0) continue;
-        const int64_t period = llabs(a->strides[axis]) * iop_element_bytes(a->dtype);
-        int64_t a_first, a_end, b_first, b_end;
-        span_within(a, period, &a_first, &a_end);
-        span_within(b, period, &b_first, &b_end);
-        const int64_t distance = (int64_t)((uintptr_t)b->data - (uintptr_t)a->data) + b_first - a_first;
-        const int64_t b_start = (distance % period + period) % period;
-        if (b_start >= a_end - a_first && b_start + (b_end - b_first) <= period) return true;
+/* Views of one array leave one or two counts to try at each size. Past its tries, the search assumes the worst. */
+/* NOLINTNEXTLINE(misc-no-recursion): one level for each size */
+static bool can_cover(step_search *search, int32_t size, int64_t distance) {
+    if (size == search->sizes) return distance == 0;
+    const struct steps *steps = &search->of[size];
+    for (int64_t count = iop_min(steps->count, distance / steps->bytes);
+         count >= 0 && distance - count * steps->bytes <= steps->reach_of_smaller; count--) {
+        if (--search->tries_left < 0 || can_cover(search, size + 1, distance - count * steps->bytes)) return true;
     }
     return false;
 }
 
-bool iop_interleaved(const iop_tensor *a, const iop_tensor *b) {
-    return apart_in_some_period(a, b) || apart_in_some_period(b, a);
+bool iop_share_memory(const iop_tensor *a, iop_extent a_extent, const iop_tensor *b, iop_extent b_extent) {
+    if (a_extent.end <= b_extent.first || b_extent.end <= a_extent.first) return false;
+    step_search search = {.tries_left = 1 << 20};
+    add_steps_of(&search, a);
+    add_steps_of(&search, b);
+    for (int32_t size = search.sizes - 2; size >= 0; size--) {
+        const struct steps *smaller = &search.of[size + 1];
+        search.of[size].reach_of_smaller = smaller->reach_of_smaller + smaller->count * smaller->bytes;
+    }
+    return can_cover(&search, 0, (int64_t)(b_extent.end - 1 - a_extent.first));
 }

@@ -42,7 +42,7 @@ iop_status iop_check_writable(const char *name, const iop_tensor *tensor);
 bool iop_same_shape(const iop_tensor *a, const iop_tensor *b);
 bool iop_same_view(const iop_tensor *a, const iop_tensor *b);
 
-/* Whether two tensors whose extents meet are provably woven through each other, as q and k in one projection are. */
-bool iop_interleaved(const iop_tensor *a, const iop_tensor *b);
+/* Whether two tensors have a byte in common. Those woven through each other, as q and k in one projection, do not. */
+bool iop_share_memory(const iop_tensor *a, iop_extent a_extent, const iop_tensor *b, iop_extent b_extent);
 
 #endif

@@ -1,0 +1,223 @@
+#include "cpu/attention/tile_step.h"
+
+#include "cpu/attention/softmax.h"
+#include "cpu/packing.h"
+
+#define MOST_STREAMING_ROWS 10
+#define MOST_ROWS_OVER_STORED_VALUES 24
+#define BAND_ROWS INT64_C(48)         /* whose scores stay in the first-level cache */
+#define RAGGED_ROWS INT64_C(6)        /* that are masked together at an edge */
+#define STREAMING_BYTES INT64_C(8192) /* read in one pass over the results, and prefetched meanwhile */
+
+iop_step_method iop_step_method_for(const iop_attention_plan *plan, const iop_unit *unit) {
+    const int32_t key_dtype = plan->keys.tensor->dtype, value_dtype = plan->values.tensor->dtype;
+    const int64_t sequence_rows = unit->sequence.q_len * plan->group;
+    iop_step_method m = {.keys_in_place = iop_reads_keys_in_place(plan, &unit->sequence)};
+    m.widen_keys = iop_element_bytes(key_dtype) == 1;
+    m.widen_values = iop_element_bytes(value_dtype) == 1 || plan->values.size % IOP_PANEL_COLUMNS != 0 ||
+                     sequence_rows > MOST_ROWS_OVER_STORED_VALUES;
+    m.streaming = m.keys_in_place && !m.widen_keys && !m.widen_values && sequence_rows <= MOST_STREAMING_ROWS;
+    m.spread = m.streaming && !iop_cpu_of(plan->call)->batch_invariant && !iop_present(&plan->a->alibi_slopes);
+    m.key_dtype = m.widen_keys ? IOP_F32 : key_dtype;
+    m.value_dtype = m.widen_values ? IOP_F32 : value_dtype;
+    return m;
+}
+
+iop_step_scratch iop_take_step_scratch(const iop_attention_plan *plan, iop_arena *arena) {
+    iop_step_scratch s;
+    s.scores = iop_take_floats(arena, plan->most_rows * IOP_KEY_TILE);
+    s.panels = iop_take_floats(arena, IOP_KEY_TILE * iop_round_up(plan->keys.size, IOP_PANEL_DEPTH));
+    s.values = iop_take_floats(arena, IOP_KEY_TILE * iop_widened_stride(&plan->values));
+    s.keys = iop_take_floats(arena, IOP_KEY_TILE * iop_widened_stride(&plan->keys));
+    return s;
+}
+
+static iop_product score_product(const iop_step *step, const iop_band *band, uint64_t seen) {
+    const iop_attention_plan *plan = step->plan;
+    const int64_t columns = IOP_KEY_TILE - __builtin_clzll(seen);
+    return (iop_product){.heads = band->heads,
+                         .rows = band->rows,
+                         .columns = iop_round_up(columns, step->method.keys_in_place ? 4 : IOP_PANEL_COLUMNS),
+                         .depth = plan->keys.size,
+                         .a = step->queries + iop_band_start(step->unit, band) * plan->query_stride,
+                         .a_stride = plan->query_stride,
+                         .c = band->scores,
+                         .c_stride = IOP_KEY_TILE,
+                         .b_dtype = step->method.key_dtype,
+                         .b_head_bytes = plan->keys.head_bytes};
+}
+
+static iop_product value_product(const iop_step *step, const iop_band *band, const void *const *values) {
+    const iop_attention_plan *plan = step->plan;
+    return (iop_product){.heads = band->heads,
+                         .rows = band->rows,
+                         .columns = iop_round_up(plan->values.size, IOP_PANEL_COLUMNS),
+                         .depth = IOP_KEY_TILE,
+                         .a = band->scores,
+                         .a_stride = IOP_KEY_TILE,
+                         .c = step->partial + iop_band_start(step->unit, band) * plan->out_stride,
+                         .c_stride = plan->out_stride,
+                         .b_dtype = step->method.value_dtype,
+                         .accumulate = true,
+                         .b_rows = values,
+                         .b_head_bytes = plan->values.head_bytes};
+}
+
+/* The part of a product of all the tile's values that has `rows` rows from `row`, and `keys` keys from `key`. */
+static void add_values(const iop_kernels *k, iop_product part, int64_t row, int64_t rows, int64_t key, int64_t keys) {
+    part.rows = rows;
+    part.depth = keys;
+    part.a += row * part.a_stride + key;
+    part.c += row * part.c_stride;
+    part.b_rows += key;
+    if (part.ahead) part.ahead += key;
+    k->multiply_rows(&part);
+}
+
+/* A hidden value may be NaN, so it is left out rather than weighted by zero. Between two columns at which some row's
+ * mask changes, each run of rows that sees the keys takes them together. */
+static void add_ragged_values(const iop_kernels *k, const iop_product *all, const uint64_t *masks, int64_t first,
+                              int64_t end) {
+    uint64_t edges = 0;
+    for (int64_t row = first; row < end; row++)
+        edges |= masks[row] ^ (masks[row] << 1);
+    while (edges) {
+        const int key = __builtin_ctzll(edges);
+        edges &= edges - 1;
+        const int keys = (edges ? __builtin_ctzll(edges) : IOP_KEY_TILE) - key;
+        for (int64_t row = first, run_end; row < end; row = run_end + 1) {
+            for (run_end = row; run_end < end && masks[run_end] >> key & 1;)
+                run_end++;
+            if (run_end > row) add_values(k, *all, row, run_end - row, key, keys);
+        }
+    }
+}
+
+/* For one head. */
+static void add_masked_values(const iop_kernels *k, const iop_product *all, const uint64_t *masks) {
+    for (int64_t row = 0; row < all->rows; row += RAGGED_ROWS)
+        add_ragged_values(k, all, masks, row, iop_min(all->rows, row + RAGGED_ROWS));
+}
+
+/* Few rows wait on memory, so it is read once and in order: a few keys of every head, while the next few are fetched.
+ */
+static void stream_tile(const iop_step *step, const iop_tile *tile) {
+    const iop_attention_plan *plan = step->plan;
+    const iop_unit *unit = step->unit;
+    const int64_t key_bytes = unit->heads * plan->values.size * iop_element_bytes(step->method.value_dtype);
+    int64_t keys = 4;
+    while (keys < IOP_KEY_TILE && 2 * keys * key_bytes <= STREAMING_BYTES)
+        keys *= 2;
+
+    iop_band band = {.heads = unit->heads, .rows = unit->rows, .scores = step->scratch.scores};
+    iop_product scores = score_product(step, &band, tile->seen);
+    scores.b_rows = tile->rows;
+    scores.ahead = tile->rows + keys;
+    plan->k->multiply_transposed(&scores);
+    for (band.heads = 1; band.head < unit->heads; band.head++, band.scores += unit->rows * IOP_KEY_TILE)
+        iop_weigh_keys(step, tile, &band);
+
+    band = (iop_band){.heads = unit->heads, .rows = unit->rows, .scores = step->scratch.scores};
+    bool same_masks = true;
+    for (int64_t row = 0; row < unit->rows; row++)
+        same_masks &= tile->masks[row] == tile->seen;
+    const uint64_t from_first = tile->seen >> __builtin_ctzll(tile->seen);
+    if (same_masks && (from_first & (from_first + 1)) == 0) {
+        iop_product values = value_product(step, &band, tile->rows + IOP_KEY_TILE);
+        values.ahead = values.b_rows + keys;
+        for (int64_t key = __builtin_ctzll(tile->seen), end = IOP_KEY_TILE - __builtin_clzll(tile->seen); key < end;
+             key += keys)
+            add_values(plan->k, values, 0, unit->rows, key, iop_min(keys, end - key));
+        return;
+    }
+    for (band.heads = 1; band.head < unit->heads; band.head++, band.scores += unit->rows * IOP_KEY_TILE) {
+        const void *rows[IOP_KEY_TILE];
+        iop_rows_of_head(&plan->values, tile->rows + IOP_KEY_TILE, band.head, rows);
+        const iop_product values = value_product(step, &band, rows);
+        add_masked_values(plan->k, &values, tile->masks);
+    }
+}
+
+/* One head's part of a tile, as the kernels read it, and the memory of the part that follows. */
+typedef struct staged {
+    const void *keys[IOP_KEY_TILE];
+    const void *values[IOP_KEY_TILE];
+    iop_panels panels;
+    const void *upcoming_keys[IOP_KEY_TILE];
+    const void *upcoming_values[IOP_KEY_TILE];
+    int64_t upcoming_count;
+} staged;
+
+static void stage_head(const iop_step *step, const iop_tile *tile, const iop_tile *next, int64_t head, staged *s) {
+    const iop_attention_plan *plan = step->plan;
+    iop_rows_of_head(&plan->keys, tile->rows, head, s->keys);
+    iop_rows_of_head(&plan->values, tile->rows + IOP_KEY_TILE, head, s->values);
+    if (step->method.widen_keys) iop_widen_rows(plan->k, &plan->keys, tile->seen, s->keys, step->scratch.keys);
+    if (step->method.widen_values) iop_widen_rows(plan->k, &plan->values, tile->seen, s->values, step->scratch.values);
+    if (!step->method.keys_in_place) {
+        const int64_t columns = iop_round_up(IOP_KEY_TILE - __builtin_clzll(tile->seen), IOP_PANEL_COLUMNS);
+        s->panels =
+            iop_pack_panels(plan->k, step->method.key_dtype, plan->keys.size, columns, s->keys, step->scratch.panels);
+    }
+    const bool last = head + 1 == step->unit->heads;
+    s->upcoming_count = last && !next->seen ? 0 : IOP_KEY_TILE;
+    if (s->upcoming_count == 0) return;
+    iop_rows_of_head(&plan->keys, (last ? next : tile)->rows, last ? 0 : head + 1, s->upcoming_keys);
+    iop_rows_of_head(&plan->values, (last ? next : tile)->rows + IOP_KEY_TILE, last ? 0 : head + 1, s->upcoming_values);
+}
+
+/* The band's share of the upcoming rows. */
+static iop_upcoming upcoming_for(const iop_step *step, const iop_band *band, const iop_kv_source *source,
+                                 const void *const *rows, int64_t count) {
+    const int64_t first = count * band->row / step->unit->rows,
+                  end = count * (band->row + band->rows) / step->unit->rows;
+    return (iop_upcoming){rows + first, end - first, source->size * iop_element_bytes(source->tensor->dtype)};
+}
+
+static void attend_band(const iop_step *step, const iop_tile *tile, const staged *s, const iop_band *band) {
+    const iop_attention_plan *plan = step->plan;
+    const uint64_t *masks = tile->masks + band->row;
+    uint64_t seen_by_any = 0, seen_by_all = IOP_ALL_KEYS;
+    for (int64_t row = 0; row < band->rows; row++) {
+        seen_by_any |= masks[row];
+        seen_by_all &= masks[row];
+    }
+    if (!seen_by_any) return;
+
+    iop_product scores = score_product(step, band, seen_by_any);
+    scores.upcoming = upcoming_for(step, band, &plan->keys, s->upcoming_keys, s->upcoming_count);
+    if (step->method.keys_in_place) {
+        scores.b_rows = s->keys;
+        plan->k->multiply_transposed(&scores);
+    } else {
+        scores.panels = s->panels;
+        plan->k->multiply_panels(&scores);
+    }
+    iop_weigh_keys(step, tile, band);
+
+    iop_product values = value_product(step, band, s->values);
+    if (seen_by_all == IOP_ALL_KEYS) {
+        values.upcoming = upcoming_for(step, band, &plan->values, s->upcoming_values, s->upcoming_count);
+        plan->k->multiply_rows(&values);
+    } else {
+        add_masked_values(plan->k, &values, masks);
+    }
+}
+
+void iop_attend_to_tile(const iop_step *step, iop_tile *tile, const iop_tile *next) {
+    const iop_unit *unit = step->unit;
+    if (step->method.streaming) {
+        memcpy(tile->rows + 2 * (int64_t)IOP_KEY_TILE, next->seen ? next->rows : tile->rows + IOP_KEY_TILE,
+               IOP_KEY_TILE * sizeof *tile->rows);
+        stream_tile(step, tile);
+        return;
+    }
+    for (int64_t head = 0; head < unit->heads; head++) {
+        staged s;
+        stage_head(step, tile, next, head, &s);
+        for (int64_t row = 0, rows; row < unit->rows; row += rows) {
+            rows = unit->rows - row < BAND_ROWS + 2 * RAGGED_ROWS ? unit->rows - row : BAND_ROWS;
+            attend_band(step, tile, &s, &(iop_band){head, 1, row, rows, step->scratch.scores});
+        }
+    }
+}

@@ -1,0 +1,43 @@
+/* Adds one tile of keys to a unit's partial result: scores, online softmax, weighted values. */
+#ifndef IOP_CPU_ATTENTION_TILE_STEP_H
+#define IOP_CPU_ATTENTION_TILE_STEP_H
+
+#include "cpu/attention/partial.h"
+#include "cpu/attention/tile.h"
+
+/* How the kernels read keys and values. What changes the order of a sum follows from the sequence and the types alone.
+ */
+typedef struct iop_step_method {
+    bool keys_in_place; /* by multiply_transposed; otherwise in panels */
+    bool widen_keys;
+    bool widen_values;
+    bool streaming;    /* few rows: all heads at once, straight from the cache in the order of its memory */
+    bool spread;       /* see iop_tile_reader */
+    int32_t key_dtype; /* as the kernels see them */
+    int32_t value_dtype;
+} iop_step_method;
+
+typedef struct iop_step_scratch {
+    float *scores;
+    float *keys;
+    float *values;
+    void *panels;
+} iop_step_scratch;
+
+typedef struct iop_step {
+    const iop_attention_plan *plan;
+    const iop_unit *unit;
+    iop_step_method method;
+    iop_step_scratch scratch;
+    const iop_view *views;
+    const float *queries; /* rows of plan->query_stride */
+    float *partial;
+} iop_step;
+
+iop_step_method iop_step_method_for(const iop_attention_plan *plan, const iop_unit *unit);
+iop_step_scratch iop_take_step_scratch(const iop_attention_plan *plan, iop_arena *arena);
+
+/* `next` is only prefetched, and need not exist. */
+void iop_attend_to_tile(const iop_step *step, iop_tile *tile, const iop_tile *next);
+
+#endif

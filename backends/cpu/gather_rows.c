@@ -1,0 +1,44 @@
+#include "cpu/packing.h"
+
+static void gather_row(const iop_kernels *k, const iop_gather_rows_args *a, int64_t id, char *to) {
+    const iop_weight *table = iop_weight_of(&a->table);
+    for (int64_t first = 0; first < table->columns; first += IOP_PIECE) {
+        const int64_t n = iop_min(IOP_PIECE, table->columns - first);
+        union {
+            float wide[IOP_PIECE];
+            uint16_t narrow[IOP_PIECE];
+        } stored;
+        float values[IOP_PIECE];
+        iop_read_weight_row(table, 0, id, first, n, &stored);
+        k->widen(table->dtype, n, &stored, values);
+        if (a->scale.value != 1) k->scale(n, (float)a->scale.value, values);
+        k->narrow(a->out.dtype, n, values, to + first * iop_element_bytes(a->out.dtype));
+    }
+}
+
+static void gather_tokens(const iop_call *call, const void *job, int64_t first, int64_t end, int32_t worker) {
+    (void)worker;
+    const iop_gather_rows_args *a = job;
+    for (int64_t token = first; token < end; token++) {
+        const int64_t id = iop_index_at(&a->ids, token);
+        void *to = iop_at(&a->out, token * a->out.strides[0]);
+        if (id < 0)
+            memset(to, 0, (size_t)(a->out.shape[1] * iop_element_bytes(a->out.dtype)));
+        else
+            gather_row(iop_kernels_of(call), a, id, to);
+    }
+}
+
+iop_status iop_cpu_gather_rows_query(const iop_call *call, iop_op_info *info) {
+    const iop_gather_rows_args *a = call->args;
+    const iop_status status = iop_require_dense(call, iop_weight_of(&a->table));
+    return status == IOP_OK ? iop_answer(call, info, "gather_rows", 0, 0) : status;
+}
+
+iop_status iop_cpu_gather_rows(const iop_call *call, iop_op_info *info) {
+    (void)info;
+    const iop_gather_rows_args *a = call->args;
+    iop_run_ranges(call, a, gather_tokens, a->out.shape[0],
+                   a->out.shape[1] * (iop_weight_of(&a->table)->packed ? 32 : 4));
+    return IOP_OK;
+}

@@ -1,0 +1,44 @@
+/* One thread's block of a product with a weight, for every operator with such a product in it. */
+#ifndef IOP_CPU_GEMM_H
+#define IOP_CPU_GEMM_H
+
+#include "cpu/driver.h"
+
+#define IOP_GEMM_MAX_ROWS INT64_C(96)
+#define IOP_GEMM_MAX_COLUMNS INT64_C(512)
+#define IOP_GEMM_SUM_STRIDE (IOP_GEMM_MAX_COLUMNS + 16) /* not a power of two, so that rows share no cache sets */
+
+/* The order of the sums follows from the method, so all blocks of a call use one. */
+typedef enum iop_gemm_method {
+    IOP_GEMM_PACKED,   /* the weight is in panels already */
+    IOP_GEMM_REPACKED, /* each block of the stored weight is put in panels first */
+    IOP_GEMM_STORED    /* the stored weight is read in place */
+} iop_gemm_method;
+
+typedef struct iop_gemm_scratch {
+    float *x;
+    float *sums; /* the result, in rows of IOP_GEMM_SUM_STRIDE */
+    void *panels;
+} iop_gemm_scratch;
+
+typedef struct iop_gemm_block {
+    iop_gemm_method method;
+    iop_rows x;
+    int64_t rows; /* at most iop_gemm_block_rows */
+    const iop_weight *weight;
+    int64_t matrix;
+    int64_t first_column; /* a row of the weight, and a multiple of IOP_PANEL_COLUMNS */
+    int64_t columns;      /* at most IOP_GEMM_MAX_COLUMNS */
+} iop_gemm_block;
+
+iop_gemm_method iop_gemm_method_for(const iop_cpu *cpu, const iop_weight *weight, int64_t rows);
+
+/* The height of the equal blocks that `rows` should be cut into. */
+int64_t iop_gemm_block_rows(iop_gemm_method method, int64_t rows, int64_t depth);
+
+/* For any method, and up to this many rows and this depth. */
+iop_gemm_scratch iop_take_gemm_scratch(iop_arena *arena, int64_t rows, int64_t depth);
+
+void iop_gemm(const iop_kernels *k, const iop_gemm_block *block, const iop_gemm_scratch *scratch);
+
+#endif

@@ -1,0 +1,24 @@
+#ifndef IOP_KERNELS_AVX2_H
+#define IOP_KERNELS_AVX2_H
+
+#include "kernels.h"
+
+iop_widen_fn iop_uk_widen_avx2;
+iop_narrow_fn iop_uk_narrow_avx2;
+iop_quantize_fn iop_uk_quantize_avx2;
+iop_max_magnitude_fn iop_uk_max_magnitude_avx2;
+iop_scale_fn iop_uk_scale_avx2;
+iop_blend_fn iop_uk_blend_avx2;
+iop_softcap_fn iop_uk_softcap_avx2;
+iop_activate_fn iop_uk_activate_avx2;
+iop_rms_norm_fn iop_uk_rms_norm_avx2;
+iop_rope_fn iop_uk_rope_avx2;
+iop_pack_panel_fn iop_uk_pack_panel_avx2;
+iop_multiply_fn iop_uk_multiply_panels_avx2;
+iop_multiply_fn iop_uk_multiply_rows_avx2;
+iop_multiply_fn iop_uk_multiply_transposed_avx2;
+iop_arrange_fn iop_uk_arrange_for_transposed_avx2;
+iop_mask_scores_fn iop_uk_mask_scores_avx2;
+iop_exponentiate_fn iop_uk_exponentiate_avx2;
+
+#endif

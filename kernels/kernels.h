@@ -1,0 +1,147 @@
+/* The microkernels' contracts, which bind every instruction set.
+ *
+ * A kernel is a leaf: it cannot fail, allocate, lock or keep state. Sizes are at least 1 and count elements, unless a
+ * name says bytes. It touches no byte outside the ranges stated here, and needs only its elements' alignment. The
+ * order of a sum is up to the instruction set, but depends on that sum's length alone: never on an address, nor on
+ * how many other rows, columns or heads the call has. */
+#ifndef IOP_KERNELS_KERNELS_H
+#define IOP_KERNELS_KERNELS_H
+
+#include <stdbool.h>
+
+#include "inferop/elementwise.h"
+#include "inferop/rope.h"
+#include "panels.h"
+
+/* `dtype` is any type of a cache. Narrowing rounds to nearest even, and saturates fp8 and i8. */
+typedef void iop_widen_fn(int32_t dtype, int64_t n, const void *from, float *to);
+typedef void iop_narrow_fn(int32_t dtype, int64_t n, const float *from, void *to);
+
+/* Narrows from[i] / scale, for fp8 and i8. */
+typedef void iop_quantize_fn(int32_t dtype, int64_t n, const float *from, float scale, void *to);
+
+/* The largest magnitude, ignoring NaN; 0 if there is none. */
+typedef float iop_max_magnitude_fn(int64_t n, const float *x);
+
+/* x[i] *= factor */
+typedef void iop_scale_fn(int64_t n, float factor, float *x);
+
+/* y[i] = alpha * x[i] + beta * y[i] */
+typedef void iop_blend_fn(int64_t n, float alpha, const float *x, float beta, float *y);
+
+/* x[i] = cap * tanh(x[i] / cap) */
+typedef void iop_softcap_fn(int64_t n, float cap, float *x);
+
+/* gate[i] = act(gate[i], up[i]) */
+typedef void iop_activate_fn(int32_t activation, float alpha, float limit, int64_t n, float *gate, const float *up);
+
+/* Rows of a float type. */
+typedef struct iop_rows {
+    void *data;
+    int64_t stride;
+    int32_t dtype;
+} iop_rows;
+
+typedef struct iop_norm {
+    int64_t rows;
+    int64_t length;
+    iop_rows x;
+    iop_rows residual;   /* x's type; absent if its data is NULL */
+    iop_rows out;        /* x's type or f32; may be x */
+    const float *weight; /* may be NULL */
+    const float *bias;   /* may be NULL */
+    float eps;
+} iop_norm;
+typedef void iop_rms_norm_fn(const iop_norm *norm);
+
+/* Rotates the first 2 * pairs values of each head, and leaves the rest of `out` alone. */
+typedef struct iop_rotation {
+    int64_t heads;
+    int64_t pairs;
+    iop_rows x;
+    iop_rows out; /* x's type, unless x is f32; may be x */
+    const float *cos;
+    const float *sin;
+    int32_t style;
+} iop_rotation;
+typedef void iop_rope_fn(const iop_rotation *rotation);
+
+/* Memory that the caller reads next: `count` runs of `bytes` each. It is only ever prefetched, so it may be invalid. */
+typedef struct iop_upcoming {
+    const void *const *runs;
+    int64_t count;
+    int64_t bytes;
+} iop_upcoming;
+
+/* c = a * b, or with `accumulate` c += a * b, for each head; a head's rows of a and c follow those of the one before.
+ * b is of a float type. */
+typedef struct iop_product {
+    int64_t heads;
+    int64_t rows;
+    int64_t columns;
+    int64_t depth;
+    const float *a;
+    int64_t a_stride;
+    float *c;
+    int64_t c_stride;
+    int32_t b_dtype;
+    bool accumulate;
+
+    iop_panels panels;         /* b, for multiply_panels */
+    const void *const *b_rows; /* b, for the other two: where each of its rows begins for the first head */
+    int64_t b_head_bytes;
+
+    /* Hints, either of which may be absent. For a b that comes from memory, each line read from b_rows[i] prefetches
+     * the same of ahead[i]. For a b that is in the cache, the upcoming memory is prefetched evenly over the call. */
+    const void *const *ahead;
+    iop_upcoming upcoming;
+} iop_product;
+
+/* multiply_panels: one head. `columns` is a multiple of IOP_PANEL_COLUMNS; a is zero from `depth` to the next multiple
+ *     of IOP_PANEL_DEPTH. Without `upcoming`, few rows prefetch the panels themselves.
+ * multiply_rows: b has `depth` rows of `columns`, a multiple of IOP_PANEL_COLUMNS.
+ * Both add the products to c one at a time in order of depth, so cutting the depth into several calls changes no bit.
+ * multiply_transposed: b has `columns` rows of `depth`, and `accumulate` is off. Each row of a has been through
+ *     arrange_for_transposed. */
+typedef void iop_multiply_fn(const iop_product *product);
+
+/* Pads a row with zeros to a multiple of IOP_DOT_DEPTH, and puts it in the order that a b of this type is read in. */
+#define IOP_DOT_DEPTH 16
+typedef void iop_arrange_fn(int32_t b_dtype, int64_t depth, float *a);
+
+/* Makes `depth` values of each of IOP_PANEL_COLUMNS rows the columns of the first panel, padded with zeros. */
+typedef void iop_pack_panel_fn(int32_t dtype, int64_t depth, const void *const *rows, const iop_panels *panels);
+
+/* The softmax kernels work on rows of this many scores, one after another, in powers of two rather than of e. */
+#define IOP_KEY_TILE 64
+
+/* Sets the scores whose bit in their row's mask is clear to -infinity, and gives each row's largest, ignoring NaN. */
+typedef void iop_mask_scores_fn(int64_t rows, float *scores, const uint64_t *masks, float *largest);
+
+/* score = 2^(score - shifts[row]), within 1e-6 and exactly 0 for -infinity; sums[row] is their sum. */
+typedef void iop_exponentiate_fn(int64_t rows, float *scores, const float *shifts, float *sums);
+
+typedef struct iop_kernels {
+    iop_widen_fn *widen;
+    iop_narrow_fn *narrow;
+    iop_quantize_fn *quantize;
+    iop_max_magnitude_fn *max_magnitude;
+    iop_scale_fn *scale;
+    iop_blend_fn *blend;
+    iop_softcap_fn *softcap;
+    iop_activate_fn *activate;
+    iop_rms_norm_fn *rms_norm;
+    iop_rope_fn *rope;
+    iop_pack_panel_fn *pack_panel;
+    iop_multiply_fn *multiply_panels;
+    iop_multiply_fn *multiply_rows;
+    iop_arrange_fn *arrange_for_transposed;
+    iop_multiply_fn *multiply_transposed;
+    iop_mask_scores_fn *mask_scores;
+    iop_exponentiate_fn *exponentiate;
+} iop_kernels;
+
+/* The fastest kernels that need no more than `features`, of isa.h. */
+void iop_kernels_init(iop_kernels *kernels, uint32_t features);
+
+#endif
