@@ -28,12 +28,14 @@ static int64_t random_kv_len(rng *r, unsigned traits, int64_t q_len) {
 }
 
 bool draw_batch(rng *r, unsigned traits, int64_t work_per_pair, int64_t values_per_key, batch *b) {
-    *b = (batch){.sequences = one_in(r, 2) ? 1 : random_size(r, MAX_SEQUENCES)};
+    *b = (batch){.sequences = one_in(r, 2) ? 1 : random_size(r, 12)};
+    const bool crowded = one_in(r, 12); /* many short sequences that decode */
+    if (crowded) b->sequences = random_size(r, MAX_SEQUENCES);
     int64_t work = 0, values = 0;
     for (int64_t s = 0; s < b->sequences; s++) {
-        const int64_t q_len = random_q_len(r);
+        const int64_t q_len = crowded ? RANDOM_CHOICE(r, 0, 1, 1, 1, 2) : random_q_len(r);
         b->q_starts[s + 1] = b->q_starts[s] + q_len;
-        b->kv_lens[s] = random_kv_len(r, traits, q_len);
+        b->kv_lens[s] = crowded ? q_len + random_size(r, 300) : random_kv_len(r, traits, q_len);
         work += q_len * b->kv_lens[s] * work_per_pair;
         values += b->kv_lens[s] * values_per_key;
     }

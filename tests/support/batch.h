@@ -4,7 +4,7 @@
 
 #include "generators.h"
 
-enum { MAX_SEQUENCES = 12 };
+enum { MAX_SEQUENCES = 300 };
 
 typedef struct batch {
     int64_t sequences;

@@ -50,7 +50,7 @@ void call_rebase(test_call *call, unsigned char *const *bases) {
 
 void call_clone(const test_call *call, test_call *copy) {
     guarded buffers[MAX_CALL_BUFFERS];
-    unsigned char *bases[MAX_CALL_BUFFERS];
+    unsigned char *bases[MAX_CALL_BUFFERS] = {0};
     for (int i = 0; i < call->buffer_count; i++) {
         buffers[i] = guarded_alloc(call->buffers[i].size, call->buffers[i].edge);
         bases[i] = memcpy(buffers[i].bytes, call->buffers[i].bytes, call->buffers[i].size);

@@ -77,7 +77,7 @@ static bool tensors_agree(const iop_arg *arg, const iop_tensor *want, const iop_
                           arg->name, row, column, value_at(got, start + column), value_at(want, start + column),
                           tolerance);
         if (tolerance == 0) return differ(why, "%s, row %" PRId64 ": equal values, other bits", arg->name, row);
-        if (is_poison(iop_at(want, start), row_bytes(want)) && !(arg->flags & IOP_ARG_IN_PLACE))
+        if (is_poison(iop_at(want, start), row_bytes(want)) && (arg->flags & IOP_ARG_READ))
             return differ(why, "%s, row %" PRId64 " should not have been written", arg->name, row);
     }
     return true;

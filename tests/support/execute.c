@@ -99,7 +99,7 @@ static iop_status run_with_handles(test_call *call, iop_context *ctx, const iop_
 iop_status call_execute(test_call *call, iop_context *ctx, const iop_thread_pool *pool) {
     const int count = call->buffer_count;
     placed buffers[MAX_CALL_BUFFERS];
-    unsigned char *bases[MAX_CALL_BUFFERS];
+    unsigned char *bases[MAX_CALL_BUFFERS] = {0};
     for (int i = 0; i < count; i++) {
         buffers[i] = place(ctx, call->buffers[i]);
         bases[i] = buffers[i].bytes;

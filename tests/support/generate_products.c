@@ -16,8 +16,10 @@ void generate_linear(test_call *call, unsigned traits) {
     rng *r = &call->rng;
     const int64_t multiple = set_random_format(call, traits & CALL_QUANTIZED);
     const int64_t heads = one_in(r, 5) ? random_int(r, 1, 4) : 0;
-    const int64_t m = one_in(r, 3) ? random_int(r, 1, 8) : random_size(r, 300);
-    const int64_t k = iop_round_up(one_in(r, 6) ? random_int(r, 4095, 4300) : random_size(r, 1500), multiple);
+    const int64_t m = one_in(r, 3) ? random_int(r, 1, 8) : random_size(r, one_in(r, 10) ? 2500 : 300);
+    const int64_t deepest = m > 300 ? 300 : one_in(r, 10) ? 12000 : 1500;
+    const int64_t k =
+        iop_round_up(m <= 300 && one_in(r, 6) ? random_int(r, 4095, 4300) : random_size(r, deepest), multiple);
     const int64_t work_per_column = iop_max(heads, 1) * (m + 8) * k;
     const int64_t n = traits & CALL_LARGE ? iop_min(random_int(r, 10000000, 20000000) / work_per_column, 5000) + 70
                                           : random_size(r, iop_min(600, 8000000 / work_per_column + 3));

@@ -24,10 +24,10 @@ static const struct {
 };
 
 static void spoil_one_row(rng *r, const iop_tensor *tensor) {
-    if (!tensor->data) return;
-    const int64_t row = random_int(r, 0, iop_row_count(tensor) - 1);
-    memset(iop_at(tensor, iop_row_offset(tensor, row)), POISON,
-           (size_t)iop_row_length(tensor) * iop_dtype_size(tensor->dtype));
+    if (!tensor->data || tensor->dtype == IOP_U8) return;
+    const int64_t start = iop_row_offset(tensor, random_int(r, 0, iop_row_count(tensor) - 1));
+    for (int64_t i = 0; i < iop_row_length(tensor); i++)
+        iop_set_float(tensor, start + i, NAN);
 }
 
 void random_call(test_call *call, const char *op, uint64_t seed, unsigned traits) {

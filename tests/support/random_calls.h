@@ -1,4 +1,4 @@
-/* Random valid calls of every operator, over all of its types and options. A seed always gives the same call. */
+/* Random valid calls of every operator, over all of its types and options. In one build, a seed fixes the call. */
 #ifndef TEST_RANDOM_CALLS_H
 #define TEST_RANDOM_CALLS_H
 
