@@ -6,9 +6,15 @@
 #include "clock.h"
 #include "probe_loops.h"
 
-#define PEAK_STEPS 1000000
+#define PEAK_STEPS 2000000
 #define SHORTEST_PASS_BYTES ((size_t)32 << 20) /* a small range is walked again and again, up to this */
 #define PAGE_BYTES 4096
+
+#if defined(_OPENMP)
+#define OPENMP(directive) _Pragma(directive)
+#else
+#define OPENMP(directive)
+#endif
 
 typedef struct variant {
     probe_kind kind;
@@ -85,13 +91,16 @@ static double run_variant(const probes *all, const variant *v, size_t footprint)
     size_t share = (footprint / threads / unit + 1) * unit;
     if (share > spacing) share = spacing;
     const size_t passes = share ? SHORTEST_PASS_BYTES / (share * threads) + 1 : 0;
-    double work = 0;
-    const double start = clock_seconds();
-#if defined(_OPENMP)
-#pragma omp parallel for num_threads(all->threads) schedule(static, 1) reduction(+ : work)
-#endif
-    for (size_t thread = 0; thread < threads; thread++) {
-        work += run_share(v, (char *)all->buffer.data + thread * spacing, share, passes);
+    double work = 0, start = 0;
+    OPENMP("omp parallel num_threads(all->threads)") {
+        /* Starting and waking the threads is not the machine's limit. */
+        OPENMP("omp barrier")
+        OPENMP("omp single")
+        start = clock_seconds();
+        OPENMP("omp for schedule(static, 1) reduction(+ : work)")
+        for (size_t thread = 0; thread < threads; thread++) {
+            work += run_share(v, (char *)all->buffer.data + thread * spacing, share, passes);
+        }
     }
     return work / (clock_seconds() - start);
 }

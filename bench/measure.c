@@ -96,7 +96,7 @@ static int64_t calibrate(const probes *machine, rotation *calls, double *seconds
     const double sample_seconds = machine->on_device ? DEVICE_SAMPLE_SECONDS : HOST_SAMPLE_SECONDS;
     *seconds = time_calls(machine, calls, 1);
     int64_t count = 1;
-    while (*seconds < ROUND_SECONDS && !failed(calls->memory.why)) {
+    while (*seconds <= SLOW_CALL_SECONDS && !failed(calls->memory.why)) {
         *seconds = time_calls(machine, calls, count);
         if (*seconds * (double)count >= sample_seconds) break;
         count *= 2;
