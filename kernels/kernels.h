@@ -42,27 +42,37 @@ typedef struct iop_rows {
     int32_t dtype;
 } iop_rows;
 
+/* `bypass_cache` asks that `out` be written straight to memory. No other thread may read it before finish_bypass. */
+typedef void iop_finish_bypass_fn(void);
+
+/* All rows are of one type. */
 typedef struct iop_norm {
     int64_t rows;
     int64_t length;
     iop_rows x;
-    iop_rows residual;   /* x's type; absent if its data is NULL */
-    iop_rows out;        /* x's type or f32; may be x */
+    iop_rows residual;   /* absent if its data is NULL */
+    iop_rows out;        /* may be x */
     const float *weight; /* may be NULL */
     const float *bias;   /* may be NULL */
     float eps;
+    bool bypass_cache;
 } iop_norm;
 typedef void iop_rms_norm_fn(const iop_norm *norm);
 
-/* Rotates the first 2 * pairs values of each head, and leaves the rest of `out` alone. */
+/* Normalises each head, if asked, and then rotates its first 2 * pairs values. */
 typedef struct iop_rotation {
     int64_t heads;
-    int64_t pairs;
+    int64_t size;
+    int64_t pairs; /* may be 0 */
     iop_rows x;
-    iop_rows out; /* x's type, unless x is f32; may be x */
+    iop_rows out; /* x's type; may be x, unless `normalize` is on */
     const float *cos;
     const float *sin;
+    const float *weight; /* of the norm; may be NULL */
+    float eps;
     int32_t style;
+    bool normalize;
+    bool bypass_cache;
 } iop_rotation;
 typedef void iop_rope_fn(const iop_rotation *rotation);
 
@@ -99,15 +109,16 @@ typedef struct iop_product {
 
 /* multiply_panels: one head. `columns` is a multiple of IOP_PANEL_COLUMNS; a is zero from `depth` to the next multiple
  *     of IOP_PANEL_DEPTH. Without `upcoming`, few rows prefetch the panels themselves.
- * multiply_rows: b has `depth` rows of `columns`, a multiple of IOP_PANEL_COLUMNS.
+ * multiply_rows: b has `depth` rows of `columns`, a multiple of IOP_PANEL_COLUMNS. a's stride is IOP_KEY_TILE, and the
+ *     rows of c are in b's order.
  * Both add the products to c one at a time in order of depth, so cutting the depth into several calls changes no bit.
- * multiply_transposed: b has `columns` rows of `depth`, and `accumulate` is off. Each row of a has been through
- *     arrange_for_transposed. */
+ * multiply_transposed: b has `columns` rows of `depth`, and `accumulate` is off. The rows of a are padded with zeros to
+ *     a multiple of IOP_DOT_DEPTH, and are in b's order. */
 typedef void iop_multiply_fn(const iop_product *product);
 
-/* Pads a row with zeros to a multiple of IOP_DOT_DEPTH, and puts it in the order that a b of this type is read in. */
+/* Puts n floats, a multiple of IOP_DOT_DEPTH, in the order in which a b of this type is read; or back again. */
 #define IOP_DOT_DEPTH 16
-typedef void iop_arrange_fn(int32_t b_dtype, int64_t depth, float *a);
+typedef void iop_reorder_fn(int32_t b_dtype, int64_t n, float *x);
 
 /* Makes `depth` values of each of IOP_PANEL_COLUMNS rows the columns of the first panel, padded with zeros. */
 typedef void iop_pack_panel_fn(int32_t dtype, int64_t depth, const void *const *rows, const iop_panels *panels);
@@ -132,10 +143,11 @@ typedef struct iop_kernels {
     iop_activate_fn *activate;
     iop_rms_norm_fn *rms_norm;
     iop_rope_fn *rope;
+    iop_finish_bypass_fn *finish_bypass;
     iop_pack_panel_fn *pack_panel;
     iop_multiply_fn *multiply_panels;
     iop_multiply_fn *multiply_rows;
-    iop_arrange_fn *arrange_for_transposed;
+    iop_reorder_fn *reorder;
     iop_multiply_fn *multiply_transposed;
     iop_mask_scores_fn *mask_scores;
     iop_exponentiate_fn *exponentiate;

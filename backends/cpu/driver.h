@@ -66,6 +66,13 @@ static inline iop_arena iop_scratch_of(const iop_call *call, int64_t shared_byte
     return (iop_arena){(char *)call->workspace + shared_bytes + worker * each, 0};
 }
 
+/* Output that no cache will still hold when it is read is written past them, which saves reading it first. */
+static inline bool iop_should_bypass_cache(const iop_call *call, const iop_tensor *written) {
+    const int64_t cached_per_thread = INT64_C(4) << 20;
+    return iop_row_count(written) * iop_row_length(written) * iop_element_bytes(written->dtype) >
+           call->threads * cached_per_thread;
+}
+
 /* n values of a tensor from `offset`, as f32: in place if they are that already, else in `buffer`. */
 static inline const float *iop_floats_of(const iop_kernels *k, const iop_tensor *tensor, int64_t offset, int64_t n,
                                          float *buffer) {

@@ -43,13 +43,12 @@ iop_gemm_scratch iop_take_gemm_scratch(iop_arena *arena, int64_t rows, int64_t d
 }
 
 static void widen_x(const iop_kernels *k, const iop_gemm_block *block, int64_t first, int64_t depth, float *to) {
-    const int64_t stride = x_stride(depth), offset = first * iop_element_bytes(block->x.dtype);
+    const int64_t padded = iop_round_up(depth, IOP_DOT_DEPTH), stride = x_stride(depth),
+                  offset = first * iop_element_bytes(block->x.dtype);
     for (int64_t row = 0; row < block->rows; row++, to += stride) {
         k->widen(block->x.dtype, depth, (const char *)iop_row_of(&block->x, row) + offset, to);
-        if (block->method == IOP_GEMM_STORED)
-            k->arrange_for_transposed(block->weight->dtype, depth, to);
-        else
-            memset(to + depth, 0, (size_t)(iop_round_up(depth, IOP_PANEL_DEPTH) - depth) * sizeof *to);
+        memset(to + depth, 0, (size_t)(padded - depth) * sizeof *to);
+        if (block->method == IOP_GEMM_STORED) k->reorder(block->weight->dtype, padded, to);
     }
 }
 

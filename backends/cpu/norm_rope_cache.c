@@ -1,4 +1,4 @@
-/* A token's heads stay in the first-level cache from the projection to their place, and are rounded once. */
+/* One kernel takes each head from the projection to its place, rounding it once. */
 #include "cpu/cache_rows.h"
 #include "cpu/rotary.h"
 
@@ -6,8 +6,8 @@ typedef struct buffers {
     float *q_norm;
     float *k_norm;
     float *angles;
-    float *heads;
-    float *head;
+    float *widened; /* these two hold a slot on its way to a cache of another type */
+    float *rotated;
 } buffers;
 
 typedef struct step {
@@ -15,6 +15,7 @@ typedef struct step {
     const iop_kernels *k;
     buffers buffers;
     int64_t head_size;
+    bool bypass_cache;
 } step;
 
 static iop_rotary rotary_of(const iop_norm_rope_cache_args *a) {
@@ -31,59 +32,42 @@ static buffers take_buffers(const iop_norm_rope_cache_args *a, iop_arena *scratc
     b.q_norm = iop_take_floats(scratch, size);
     b.k_norm = iop_take_floats(scratch, size);
     b.angles = iop_take_floats(scratch, size);
-    b.head = iop_take_floats(scratch, size);
-    b.heads = iop_take_floats(scratch, iop_max(a->q_heads, key_heads(a)) * size);
+    b.widened = iop_take_floats(scratch, key_heads(a) * size);
+    b.rotated = iop_take_floats(scratch, key_heads(a) * size);
     return b;
 }
 
-static iop_rows float_heads(const step *s) {
-    return (iop_rows){s->buffers.heads, s->head_size, IOP_F32};
+/* `treatment` says what happens to each head. */
+static void transform(const step *s, iop_rotation treatment, iop_rows x, int64_t heads, iop_rows out) {
+    treatment.heads = heads;
+    treatment.size = s->head_size;
+    treatment.eps = (float)s->a->eps;
+    treatment.x = x;
+    treatment.out = out;
+    treatment.bypass_cache = s->bypass_cache && out.data != s->buffers.rotated;
+    s->k->rope(&treatment);
 }
 
-static iop_rows normalized(const step *s, iop_rows x, int64_t heads, const float *weight) {
-    const iop_norm norm = {.rows = heads,
-                           .length = s->head_size,
-                           .x = x,
-                           .out = float_heads(s),
-                           .weight = weight,
-                           .eps = (float)s->a->eps};
-    s->k->rms_norm(&norm);
-    return norm.out;
-}
-
-/* The values of each head from `first` on, which are not rotated. One side is f32 unless the types are the same. */
-static void pass_through(const step *s, const iop_rotation *r, int64_t first) {
-    const int64_t n = s->head_size - first, x_bytes = iop_element_bytes(r->x.dtype);
-    for (int64_t head = 0; n > 0 && r->x.data != r->out.data && head < r->heads; head++) {
-        const char *from = (const char *)iop_row_of(&r->x, head) + first * x_bytes;
-        char *to = (char *)iop_row_of(&r->out, head) + first * iop_element_bytes(r->out.dtype);
-        if (r->x.dtype == r->out.dtype)
-            memcpy(to, from, (size_t)(n * x_bytes));
-        else
-            s->k->narrow(r->out.dtype, n, (const float *)from, to);
-    }
-}
-
-static void rotate(const step *s, iop_rotation rotation, iop_rows x, int64_t heads, iop_rows out) {
-    rotation.heads = heads;
-    rotation.x = x;
-    rotation.out = out;
-    if (rotation.pairs > 0) s->k->rope(&rotation);
-    pass_through(s, &rotation, 2 * rotation.pairs);
-}
-
-static void store_keys(const step *s, const iop_rotation *rotation, iop_rows keys, const float *weight, int64_t slot) {
-    const iop_tensor *cache = &s->a->k_cache;
+static void store(const step *s, iop_rotation treatment, iop_rows x, const iop_tensor *cache, const iop_tensor *scale,
+                  int64_t slot) {
     const int64_t heads = cache->shape[2];
-    if (weight) keys = normalized(s, keys, heads, weight);
-    if (keys.dtype == cache->dtype || (keys.dtype == IOP_F32 && iop_element_bytes(cache->dtype) > 1)) {
-        rotate(s, *rotation, keys, heads, iop_cache_slot(cache, slot));
+    if (x.dtype == cache->dtype) {
+        transform(s, treatment, x, heads, iop_cache_slot(cache, slot));
         return;
     }
-    const iop_rows floats = float_heads(s);
-    if (keys.data != floats.data) s->k->widen(keys.dtype, heads * s->head_size, keys.data, floats.data);
-    rotate(s, *rotation, floats, heads, floats);
-    iop_store_slot(s->k, &floats, cache, &s->a->k_scale, slot, s->buffers.head);
+    if (x.dtype != IOP_F32) {
+        s->k->widen(x.dtype, heads * s->head_size, x.data, s->buffers.widened);
+        x = (iop_rows){s->buffers.widened, s->head_size, IOP_F32};
+    }
+    const iop_rows rotated = {s->buffers.rotated, s->head_size, IOP_F32};
+    transform(s, treatment, x, heads, rotated);
+    iop_store_slot(s->k, &rotated, cache, scale, slot, NULL);
+}
+
+static iop_rotation with_norm(iop_rotation rotation, const float *weight) {
+    rotation.normalize = weight != NULL;
+    rotation.weight = weight;
+    return rotation;
 }
 
 static const float *weight_of(const step *s, const iop_tensor *weight, float *buffer) {
@@ -98,23 +82,22 @@ static iop_rows heads_from(const step *s, int64_t token, int64_t head) {
 static void process_tokens(const iop_call *call, const void *job, int64_t first, int64_t end, int32_t worker) {
     const iop_norm_rope_cache_args *a = job;
     iop_arena scratch = iop_scratch_of(call, 0, worker);
-    const step s = {a, iop_kernels_of(call), take_buffers(a, &scratch), a->q.shape[2]};
+    const step s = {a, iop_kernels_of(call), take_buffers(a, &scratch), a->q.shape[2],
+                    iop_should_bypass_cache(call, &a->qkv)};
     const iop_rotary rotary = rotary_of(a);
     const float *q_norm = weight_of(&s, &a->q_norm, s.buffers.q_norm),
                 *k_norm = weight_of(&s, &a->k_norm, s.buffers.k_norm);
     for (int64_t token = first; token < end; token++) {
         const iop_rotation rotation = iop_rotation_of(s.k, &rotary, token, s.buffers.angles);
-        iop_rows queries = heads_from(&s, token, 0);
-        if (q_norm) queries = normalized(&s, queries, a->q_heads, q_norm);
-        rotate(&s, rotation, queries, a->q_heads, iop_heads_of(&a->q, token));
-
+        transform(&s, with_norm(rotation, q_norm), heads_from(&s, token, 0), a->q_heads, iop_heads_of(&a->q, token));
         const int64_t slot = iop_present(&a->slots) ? iop_index_at(&a->slots, token) : -1;
         if (slot < 0) continue;
-        store_keys(&s, &rotation, heads_from(&s, token, a->q_heads), k_norm, slot);
-        iop_rows values = heads_from(&s, token, a->q_heads + (a->tied_kv ? 0 : key_heads(a)));
-        if (a->normalize_v) values = normalized(&s, values, key_heads(a), NULL);
-        iop_store_slot(s.k, &values, &a->v_cache, &a->v_scale, slot, s.buffers.head);
+        const iop_rows keys = heads_from(&s, token, a->q_heads);
+        const iop_rows values = a->tied_kv ? keys : heads_from(&s, token, a->q_heads + key_heads(a));
+        store(&s, with_norm(rotation, k_norm), keys, &a->k_cache, &a->k_scale, slot);
+        store(&s, (iop_rotation){.normalize = a->normalize_v}, values, &a->v_cache, &a->v_scale, slot);
     }
+    if (s.bypass_cache) s.k->finish_bypass();
 }
 
 iop_status iop_cpu_norm_rope_cache_query(const iop_call *call, iop_op_info *info) {

@@ -38,6 +38,7 @@ static void normalize_rows(const iop_call *call, const void *job, int64_t first,
     iop_norm norm = {
         .length = iop_row_length(&a->x), .weight = weight_with_offset(k, a, b.weight), .eps = (float)a->eps};
     if (iop_present(&a->bias)) norm.bias = iop_floats_of(k, &a->bias, 0, norm.length, b.bias);
+    norm.bypass_cache = a->out.data != a->x.data && iop_should_bypass_cache(call, &a->out);
 
     int32_t axis = a->x.rank - 2;
     while (axis >= 0 && a->x.shape[axis] == 1)
@@ -50,6 +51,7 @@ static void normalize_rows(const iop_call *call, const void *job, int64_t first,
         norm.out = rows_from(&a->out, axis, row);
         k->rms_norm(&norm);
     }
+    if (norm.bypass_cache) k->finish_bypass();
 }
 
 iop_status iop_cpu_rms_norm_query(const iop_call *call, iop_op_info *info) {

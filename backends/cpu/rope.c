@@ -6,6 +6,7 @@ static iop_rotary rotary_of(const iop_rope_args *a) {
 
 static void rotate_in_place(const iop_kernels *k, iop_rotation *rotation, const iop_tensor *heads, int64_t token) {
     rotation->heads = heads->shape[1];
+    rotation->size = heads->shape[2];
     rotation->x = rotation->out = iop_heads_of(heads, token);
     k->rope(rotation);
 }

@@ -12,12 +12,13 @@ iop_blend_fn iop_uk_blend_avx2;
 iop_softcap_fn iop_uk_softcap_avx2;
 iop_activate_fn iop_uk_activate_avx2;
 iop_rms_norm_fn iop_uk_rms_norm_avx2;
+iop_finish_bypass_fn iop_uk_finish_bypass_avx2;
 iop_rope_fn iop_uk_rope_avx2;
 iop_pack_panel_fn iop_uk_pack_panel_avx2;
 iop_multiply_fn iop_uk_multiply_panels_avx2;
 iop_multiply_fn iop_uk_multiply_rows_avx2;
 iop_multiply_fn iop_uk_multiply_transposed_avx2;
-iop_arrange_fn iop_uk_arrange_for_transposed_avx2;
+iop_reorder_fn iop_uk_reorder_avx2;
 iop_mask_scores_fn iop_uk_mask_scores_avx2;
 iop_exponentiate_fn iop_uk_exponentiate_avx2;
 

@@ -1,63 +1,154 @@
-#include "avx2/vectors.h"
+/* Each rotated value is itself times one factor plus its partner times another. The factors are worked out once for
+ * all heads, with the norm's weights in them and in the order in which the type is read. */
+#include "avx2/norms.h"
 
-#define PREFETCH_BYTES 2048
+#define PIECE_PAIRS INT64_C(256)
+#define HEADS_AT_ONCE INT64_C(4) /* whose norms, a long chain of dependent steps each, overlap */
+
+/* For sixteen pairs: two runs of sixteen values. */
+typedef struct factors {
+    sixteen own[2];
+    sixteen partner[2];
+} factors;
+
+/* Where the two runs of the n pairs from `pair` begin, and their lengths. */
+typedef struct runs {
+    int64_t first[2];
+    int64_t n[2];
+} runs;
+
+INLINE runs runs_of(bool half, int64_t pairs, int64_t pair, int64_t n) {
+    if (half) return (runs){{pair, pair + pairs}, {n, n}};
+    return (runs){{2 * pair, 2 * pair + 2 * LANES}, {iop_min(2 * n, 2 * LANES), iop_max(2 * n - 2 * LANES, 0)}};
+}
+
+INLINE sixteen swap_neighbours(sixteen x) {
+    return (sixteen){_mm256_permute_ps(x.low, 0xb1), _mm256_permute_ps(x.high, 0xb1)};
+}
+
+INLINE sixteen repeat_each(__m256 x) {
+    return (sixteen){_mm256_permutevar8x32_ps(x, _mm256_setr_epi32(0, 0, 1, 1, 2, 2, 3, 3)),
+                     _mm256_permutevar8x32_ps(x, _mm256_setr_epi32(4, 4, 5, 5, 6, 6, 7, 7))};
+}
+
+INLINE void prepare_factors(int32_t dtype, bool half, const iop_rotation *r, factors **next, int64_t pair, int64_t n) {
+    const runs at = runs_of(half, r->pairs, pair, n);
+    const sixteen cos = load_some(IOP_F32, r->cos + pair, n), sin = load_some(IOP_F32, r->sin + pair, n);
+    const __m256 alternating = _mm256_setr_ps(-1, 1, -1, 1, -1, 1, -1, 1);
+    sixteen weights[2] = {all_lanes(1), all_lanes(1)};
+    UNROLL for (int run = 0; run < 2; run++) {
+        if (r->weight && at.n[run] > 0) weights[run] = load_some(IOP_F32, r->weight + at.first[run], at.n[run]);
+    }
+    UNROLL for (int run = 0; run < 2; run++) {
+        sixteen own = half ? cos : repeat_each(run ? cos.high : cos.low);
+        sixteen partner = half ? times(sin, all_lanes(run ? 1 : -1))
+                               : times(repeat_each(run ? sin.high : sin.low), (sixteen){alternating, alternating});
+        own = times(own, weights[run]);
+        partner = times(partner, half ? weights[1 - run] : swap_neighbours(weights[run]));
+        (*next)->own[run] = as_operand(dtype, own);
+        (*next)->partner[run] = as_operand(dtype, partner);
+    }
+    ++*next;
+}
+
+/* What is constant in one copy of the loops. */
+typedef struct variant {
+    int32_t dtype;
+    bool half;
+    bool normalize;
+    bool bypass;
+} variant;
 
 typedef struct head {
     const char *x;
     char *out;
-    const float *cos;
-    const float *sin;
     int64_t pairs;
+    const factors *factors;
+    const float *weight;
+    float inverse_rms;
 } head;
 
-INLINE void rotate_halves(int32_t dtype, int32_t out_dtype, const head *h, int64_t i, int64_t n) {
-    const sixteen a = load_some(dtype, element(dtype, h->x, i), n);
-    const sixteen b = load_some(dtype, element(dtype, h->x, i + h->pairs), n);
-    const sixteen c = load_some(IOP_F32, h->cos + i, n), s = load_some(IOP_F32, h->sin + i, n);
-    prefetch(element(dtype, h->x, 2 * i), PREFETCH_BYTES);
-    const sixteen first = {_mm256_fmsub_ps(a.low, c.low, _mm256_mul_ps(b.low, s.low)),
-                           _mm256_fmsub_ps(a.high, c.high, _mm256_mul_ps(b.high, s.high))};
-    const sixteen second = {_mm256_fmadd_ps(b.low, c.low, _mm256_mul_ps(a.low, s.low)),
-                            _mm256_fmadd_ps(b.high, c.high, _mm256_mul_ps(a.high, s.high))};
-    store_some(out_dtype, element(out_dtype, h->out, i), first, n);
-    store_some(out_dtype, element(out_dtype, h->out, i + h->pairs), second, n);
+INLINE void rotate(variant v, head *h, int64_t pair, int64_t n) {
+    const runs at = runs_of(v.half, h->pairs, pair, n);
+    sixteen x[2] = {all_lanes(0), all_lanes(0)};
+    UNROLL for (int run = 0; run < 2; run++) {
+        if (at.n[run] > 0) x[run] = load_operand(v.dtype, element(v.dtype, h->x, at.first[run]), at.n[run]);
+    }
+    prefetch(element(v.dtype, h->x, 2 * pair), PREFETCH_BYTES);
+    if (v.dtype == IOP_F32) prefetch(element(v.dtype, h->x, 2 * pair), PREFETCH_BYTES + 64);
+    UNROLL for (int run = 0; run < 2; run++) {
+        const sixteen partner = v.half ? x[1 - run] : swap_neighbours(x[run]);
+        sixteen y = times_plus(x[run], h->factors->own[run], times(partner, h->factors->partner[run]));
+        if (v.normalize) y = times(y, all_lanes(h->inverse_rms));
+        if (at.n[run] > 0) store_operand(v.dtype, v.bypass, element(v.dtype, h->out, at.first[run]), y, at.n[run]);
+    }
+    h->factors++;
 }
 
-/* Four pairs, whose angles are in the lanes of `cos` and `sin` that `which` names. */
-INLINE __m256 rotate_neighbours(__m256 x, __m256 cos, __m256 sin, __m256i which) {
-    const __m256 crossed = _mm256_mul_ps(_mm256_permute_ps(x, 0xb1), _mm256_permutevar8x32_ps(sin, which));
-    return _mm256_fmaddsub_ps(x, _mm256_permutevar8x32_ps(cos, which), crossed);
+INLINE void pass_through(variant v, const head *h, int64_t i, int64_t n) {
+    const char *from = element(v.dtype, h->x, i);
+    prefetch(from, PREFETCH_BYTES);
+    if (v.dtype != IOP_F32 && !v.normalize) {
+        store_bytes(v.bypass, element(v.dtype, h->out, i), load_codes(from, n), 2 * n);
+        return;
+    }
+    sixteen y = load_operand(v.dtype, from, n);
+    if (v.normalize) y = times(y, all_lanes(h->inverse_rms));
+    if (v.normalize && h->weight) y = times(y, load_as_operand(v.dtype, h->weight + i, n));
+    store_operand(v.dtype, v.bypass, element(v.dtype, h->out, i), y, n);
 }
 
-/* Here i and n count values. */
-INLINE void rotate_interleaved(int32_t dtype, int32_t out_dtype, const head *h, int64_t i, int64_t n) {
-    const sixteen x = load_some(dtype, element(dtype, h->x, i), n);
-    const __m256 c = load_some(IOP_F32, h->cos + i / 2, n / 2).low, s = load_some(IOP_F32, h->sin + i / 2, n / 2).low;
-    prefetch(element(dtype, h->x, i), PREFETCH_BYTES);
-    const sixteen rotated = {rotate_neighbours(x.low, c, s, _mm256_setr_epi32(0, 0, 1, 1, 2, 2, 3, 3)),
-                             rotate_neighbours(x.high, c, s, _mm256_setr_epi32(4, 4, 5, 5, 6, 6, 7, 7))};
-    store_some(out_dtype, element(out_dtype, h->out, i), rotated, n);
-}
-
-INLINE void rotate(int32_t dtype, int32_t out_dtype, const iop_rotation *rotation) {
-    const iop_rotation r = *rotation; /* a copy, which no store can alias */
-    for (int64_t index = 0; index < r.heads; index++) {
-        const head h = {element(dtype, r.x.data, index * r.x.stride),
-                        element(out_dtype, r.out.data, index * r.out.stride), r.cos, r.sin, r.pairs};
-        if (r.style == IOP_ROPE_HALF)
-            IN_SIXTEENS(h.pairs, rotate_halves, dtype, out_dtype, &h);
-        else
-            IN_SIXTEENS(2 * h.pairs, rotate_interleaved, dtype, out_dtype, &h);
+/* The pairs [first, end) of every head, and after the last pair the rest of it. */
+INLINE void rotate_piece(variant v, const iop_rotation *r, int64_t first, int64_t end, const factors *prepared) {
+    const int64_t rest_end = end == r->pairs && r->x.data != r->out.data ? r->size : 0;
+    for (int64_t group = 0; group < r->heads; group += HEADS_AT_ONCE) {
+        const int64_t count = iop_min(HEADS_AT_ONCE, r->heads - group);
+        float norms[HEADS_AT_ONCE];
+        for (int64_t i = 0; v.normalize && i < count; i++)
+            norms[i] =
+                inverse_rms(v.dtype, element(v.dtype, r->x.data, (group + i) * r->x.stride), NULL, r->size, r->eps);
+        for (int64_t i = 0; i < count; i++) {
+            head h = {element(v.dtype, r->x.data, (group + i) * r->x.stride),
+                      element(v.dtype, r->out.data, (group + i) * r->out.stride),
+                      r->pairs,
+                      prepared,
+                      r->weight,
+                      v.normalize ? norms[i] : 1};
+            IN_SIXTEENS_FROM(first, end, rotate, v, &h);
+            IN_SIXTEENS_FROM(2 * r->pairs, rest_end, pass_through, v, &h);
+        }
     }
 }
 
-INLINE void rotate_into(int32_t out_dtype, const iop_rotation *rotation) {
-    if (rotation->x.dtype == out_dtype)
-        rotate(out_dtype, out_dtype, rotation);
-    else
-        rotate(IOP_F32, out_dtype, rotation);
+static bool can_bypass(const iop_rotation *r) {
+    const int64_t bytes = iop_element_bytes(r->out.dtype);
+    return r->bypass_cache &&
+           ((uintptr_t)r->out.data | (uintptr_t)(r->out.stride * bytes | r->pairs * bytes)) % 16 == 0;
+}
+
+INLINE void rotate_in_style(int32_t dtype, bool half, const iop_rotation *rotation) {
+    const iop_rotation r = *rotation; /* a copy, which no store can alias */
+    const bool bypass = can_bypass(rotation);
+    int64_t first = 0;
+    do {
+        const int64_t end = iop_min(r.pairs, first + PIECE_PAIRS);
+        factors prepared[PIECE_PAIRS / (2 * LANES)], *next = prepared;
+        IN_SIXTEENS_FROM(first, end, prepare_factors, dtype, half, &r, &next);
+        if (r.normalize && bypass)
+            rotate_piece((variant){dtype, half, true, true}, &r, first, end, prepared);
+        else if (r.normalize)
+            rotate_piece((variant){dtype, half, true, false}, &r, first, end, prepared);
+        else if (bypass)
+            rotate_piece((variant){dtype, half, false, true}, &r, first, end, prepared);
+        else
+            rotate_piece((variant){dtype, half, false, false}, &r, first, end, prepared);
+        first = end;
+    } while (first < r.pairs);
 }
 
 void iop_uk_rope_avx2(const iop_rotation *rotation) {
-    WITH_FLOAT_TYPE(rotation->out.dtype, rotate_into, rotation);
+    if (rotation->style == IOP_ROPE_HALF)
+        WITH_FLOAT_TYPE(rotation->x.dtype, rotate_in_style, true, rotation);
+    else
+        WITH_FLOAT_TYPE(rotation->x.dtype, rotate_in_style, false, rotation);
 }

@@ -1,73 +1,90 @@
-/* What the product kernels share: register tiles, and reading b. */
+/* The interface to the register tiles, which are written in assembly: they use all sixteen registers, and given
+ * intrinsics, compilers spill accumulators and lose a quarter of the speed. Both C and assembly include this file. */
 #ifndef IOP_KERNELS_AVX2_TILES_H
 #define IOP_KERNELS_AVX2_TILES_H
 
+#define TILE_ROWS 6     /* of the tiles that broadcast a */
+#define DOT_TILE_ROWS 5 /* of the tiles that take dot products */
+#define CHUNK_BYTES 256 /* prefetched at a time */
+#define SCORE_ROW_BYTES 256
+
+/* Offsets in a tile_job. */
+#define JOB_A 0
+#define JOB_A_BYTES 8
+#define JOB_A_HEAD_BYTES 16
+#define JOB_B 24
+#define JOB_B_OFFSET 32
+#define JOB_B_HEAD_BYTES 40
+#define JOB_PANEL_BYTES 48
+#define JOB_PLANE_BYTES 56
+#define JOB_AHEAD 64
+#define JOB_C 72
+#define JOB_C_BYTES 80
+#define JOB_C_HEAD_BYTES 88
+#define JOB_HEADS 96
+#define JOB_COLUMNS 104
+#define JOB_DEPTH 112
+#define JOB_ACCUMULATE 120
+#define JOB_COUNTDOWN 128
+#define JOB_PERIOD 136
+#define JOB_RUN 144
+#define JOB_RUNS_END 152
+#define JOB_RUN_OFFSET 160
+#define JOB_RUN_BYTES 168
+#define JOB_TAIL_MASKS 176
+
+#ifndef __ASSEMBLER__
 #include "avx2/vectors.h"
 
-/* The tiles use all sixteen registers. Given intrinsics, compilers reorder the steps and then spill accumulators, so
- * the multiply-add is an instruction that they must leave as and where it is. */
-INLINE __m256 multiply_add(__m256 a, __m256 b, __m256 sum) {
-    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
-    return sum;
-}
+/* A row of tiles: a few rows of a product, with all its columns and heads. The fields mean what an iop_product's do. */
+typedef struct tile_job {
+    const float *a;
+    int64_t a_bytes;
+    int64_t a_head_bytes;
+    const void *b; /* the panels, or the list of rows */
+    int64_t b_offset;
+    int64_t b_head_bytes;
+    int64_t panel_bytes;
+    int64_t plane_bytes;
+    const void *const *ahead;
+    float *c;
+    int64_t c_bytes;
+    int64_t c_head_bytes;
+    int64_t heads;
+    int64_t columns;
+    int64_t depth;
+    int64_t accumulate;
 
-/* Hides a pointer's value, so that the compiler does not trade it for several offsets and run out of registers. */
-#define PIN(pointer) __asm__ volatile("" : "+r"(pointer))
-
-/* bf16 widens in one step a vector if the lanes may be crossed: values 0-3 and 8-11 low, 4-7 and 12-15 high. */
-INLINE sixteen widen_operand(int32_t dtype, __m256i codes) {
-    if (dtype == IOP_F16)
-        return (sixteen){_mm256_cvtph_ps(_mm256_castsi256_si128(codes)),
-                         _mm256_cvtph_ps(_mm256_extracti128_si256(codes, 1))};
-    const __m256i zero = _mm256_setzero_si256();
-    return (sixteen){_mm256_castsi256_ps(_mm256_unpacklo_epi16(zero, codes)),
-                     _mm256_castsi256_ps(_mm256_unpackhi_epi16(zero, codes))};
-}
-
-INLINE sixteen load_operand(int32_t dtype, const void *from) {
-    return dtype == IOP_BF16 ? widen_operand(dtype, load_256(from)) : load_some(dtype, from, 2 * LANES);
-}
-
-/* Between the natural order and that of load_operand, either way. */
-INLINE sixteen cross_lanes(int32_t dtype, sixteen x) {
-    if (dtype != IOP_BF16) return x;
-    return (sixteen){_mm256_permute2f128_ps(x.low, x.high, 0x20), _mm256_permute2f128_ps(x.low, x.high, 0x31)};
-}
-
-/* Tiles of nearly equal height, since a short last one would wait on its few accumulators: 16 rows are 6 + 5 + 5. */
-INLINE int64_t next_tile_rows(int64_t rows_left, int64_t most) {
-    if (rows_left <= most) return rows_left;
-    if (rows_left <= 2 * most) return (rows_left + 1) / 2;
-    return rows_left <= 3 * most ? (rows_left + 2) / 3 : most;
-}
-
-/* Works through an iop_upcoming in equal bursts of lines. */
-typedef struct prefetcher {
+    /* The tiles prefetch a chunk of the upcoming runs every `period` beats, and keep their place here. */
+    int64_t countdown;
+    int64_t period;
     const void *const *run;
-    const void *const *end;
-    int64_t offset;
+    const void *const *runs_end;
+    int64_t run_offset;
     int64_t run_bytes;
-    int64_t burst;
-} prefetcher;
 
-INLINE prefetcher start_prefetcher(const iop_upcoming *upcoming, int64_t bursts) {
-    if (upcoming->count == 0) return (prefetcher){0};
-    const int64_t lines = upcoming->count * iop_ceil_div(upcoming->bytes, LINE);
-    return (prefetcher){upcoming->runs, upcoming->runs + upcoming->count, 0, upcoming->bytes,
-                        iop_ceil_div(lines, bursts)};
-}
+    /* For the last, partial sixteen of a dot product. f32: the values in it. Otherwise: its whole pairs, then its last
+     * value. */
+    int32_t tail_masks[2 * LANES];
+} tile_job;
 
-INLINE void prefetch_burst(prefetcher *p) {
-    for (int64_t bytes_left = p->burst * LINE; bytes_left > 0 && p->run != p->end;) {
-        const void *run = *p->run;
-        const int64_t stop = iop_min(p->run_bytes, p->offset + bytes_left);
-        int64_t offset = p->offset;
-        for (; offset < stop; offset += LINE)
-            prefetch(run, offset);
-        bytes_left -= offset - p->offset;
-        p->run += offset >= p->run_bytes;
-        p->offset = offset >= p->run_bytes ? 0 : offset;
-    }
-}
+#define CHECK_OFFSET(field, offset) _Static_assert(offsetof(tile_job, field) == (offset), #field " has moved")
+CHECK_OFFSET(b, JOB_B);
+CHECK_OFFSET(ahead, JOB_AHEAD);
+CHECK_OFFSET(heads, JOB_HEADS);
+CHECK_OFFSET(countdown, JOB_COUNTDOWN);
+CHECK_OFFSET(tail_masks, JOB_TAIL_MASKS);
+_Static_assert(SCORE_ROW_BYTES == IOP_KEY_TILE * sizeof(float), "the tiles of multiply_rows assume the stride of a");
+
+typedef void tile_fn(tile_job *job);
+
+/* By b's type from IOP_F32, then by rows from 1. A beat is one turn of a tile's loop for 16 columns, which is 8 steps
+ * of depth in a panel and 4 in a list; in a dot product it is a tile. */
+extern tile_fn *const iop_avx2_panel_tiles[3][TILE_ROWS];
+extern tile_fn *const iop_avx2_streamed_panel_tiles[3][TILE_ROWS]; /* these prefetch their own panels */
+extern tile_fn *const iop_avx2_listed_tiles[3][TILE_ROWS];
+extern tile_fn *const iop_avx2_streamed_listed_tiles[3][TILE_ROWS]; /* these prefetch `ahead` */
+extern tile_fn *const iop_avx2_dot_tiles[3][DOT_TILE_ROWS];         /* 4 columns at a time up to 2 rows, else 2 */
+#endif
 
 #endif

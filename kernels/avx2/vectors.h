@@ -17,7 +17,6 @@
 #endif
 
 #define LANES INT64_C(8)
-#define LINE INT64_C(64)
 
 /* Calls a template whose first parameter is a float type. */
 #define WITH_FLOAT_TYPE(dtype, function, ...)                                                                          \
@@ -45,8 +44,8 @@ INLINE __m256 load_8(int32_t dtype, const void *from) {
     return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load_128(from)), 16));
 }
 
-/* Any NaN must be quiet, as the results of arithmetic are. */
-INLINE __m256i round_to_bf16(sixteen values) {
+/* Takes the values in the order of load_operand. Any NaN must be quiet, as the results of arithmetic are. */
+INLINE __m256i round_operand_to_bf16(sixteen values) {
     const __m256i by_half = _mm256_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15, 0, 1, 4, 5, 8, 9, 12,
                                              13, 2, 3, 6, 7, 10, 11, 14, 15);
     const __m256i a = _mm256_shuffle_epi8(_mm256_castps_si256(values.low), by_half);
@@ -56,7 +55,11 @@ INLINE __m256i round_to_bf16(sixteen values) {
     const __m256i bias = _mm256_or_si256(_mm256_and_si256(kept, _mm256_set1_epi16(1)), _mm256_set1_epi16(0x7ffe));
     const __m256i carry = _mm256_srli_epi16(_mm256_avg_epu16(dropped, bias), 15);
     /* The saturation and the maximum keep the NaNs 0x7fff and 0xffff from wrapping round to zero. */
-    return _mm256_permute4x64_epi64(_mm256_max_epu16(_mm256_adds_epi16(kept, carry), kept), 0xd8);
+    return _mm256_max_epu16(_mm256_adds_epi16(kept, carry), kept);
+}
+
+INLINE __m256i round_to_bf16(sixteen values) {
+    return _mm256_permute4x64_epi64(round_operand_to_bf16(values), 0xd8);
 }
 
 INLINE void store_8(int32_t dtype, void *to, __m256 values) {
@@ -99,15 +102,95 @@ INLINE void store_some(int32_t dtype, void *to, sixteen values, int64_t n) {
     }
 }
 
-/* Runs step(..., i, count) over [0, n): with a constant count of 16 while that many are left, then once on the rest. */
-#define IN_SIXTEENS(n, step, ...)                                                                                      \
+/* The first n of sixteen 16-bit values, then zeros. */
+INLINE __m256i load_codes(const void *from, int64_t n) {
+    if (n == 2 * LANES) return load_256(from);
+    if (n == LANES) return _mm256_zextsi128_si256(load_128(from));
+    __m256i codes = _mm256_setzero_si256();
+    memcpy(&codes, from, (size_t)n * 2);
+    return codes;
+}
+
+/* As load_some, but bf16 comes in the order that is cheapest: values 0-3 and 8-11 low, 4-7 and 12-15 high. */
+INLINE sixteen load_operand(int32_t dtype, const void *from, int64_t n) {
+    if (dtype != IOP_BF16) return load_some(dtype, from, n);
+    const __m256i codes = load_codes(from, n), zero = _mm256_setzero_si256();
+    return (sixteen){_mm256_castsi256_ps(_mm256_unpacklo_epi16(zero, codes)),
+                     _mm256_castsi256_ps(_mm256_unpackhi_epi16(zero, codes))};
+}
+
+/* Between the natural order and that of an operand of this type, either way. */
+INLINE sixteen as_operand(int32_t dtype, sixteen x) {
+    if (dtype != IOP_BF16) return x;
+    return (sixteen){_mm256_permute2f128_ps(x.low, x.high, 0x20), _mm256_permute2f128_ps(x.low, x.high, 0x31)};
+}
+
+INLINE sixteen load_as_operand(int32_t dtype, const float *from, int64_t n) {
+    if (dtype != IOP_BF16 || n != 2 * LANES) return as_operand(dtype, load_some(IOP_F32, from, n));
+    return (sixteen){_mm256_loadu2_m128(from + 8, from), _mm256_loadu2_m128(from + 12, from + 4)};
+}
+
+/* Up to 32 bytes. With `bypass`, `to` is aligned to 16 bytes and whole sixteens of them skip the caches. */
+INLINE void store_bytes(bool bypass, char *to, __m256i bits, int64_t bytes) {
+    if (bypass && bytes % 16 == 0) {
+        _mm_stream_si128((void *)to, _mm256_castsi256_si128(bits));
+        if (bytes == 32) _mm_stream_si128((void *)(to + 16), _mm256_extracti128_si256(bits, 1));
+    } else if (bytes == 32) {
+        _mm256_storeu_si256((void *)to, bits);
+    } else if (bytes == 16) {
+        _mm_storeu_si128((void *)to, _mm256_castsi256_si128(bits));
+    } else {
+        char all[32];
+        _mm256_storeu_si256((void *)all, bits);
+        memcpy(to, all, (size_t)bytes);
+    }
+}
+
+INLINE void store_operand(int32_t dtype, bool bypass, char *to, sixteen x, int64_t n) {
+    if (dtype == IOP_BF16) {
+        store_bytes(bypass, to, round_operand_to_bf16(x), 2 * n);
+    } else if (dtype == IOP_F16) {
+        const __m128i low = _mm256_cvtps_ph(x.low, _MM_FROUND_TO_NEAREST_INT);
+        store_bytes(bypass, to, _mm256_castsi128_si256(low), 2 * iop_min(n, LANES));
+        if (n > LANES)
+            store_bytes(bypass, to + 16, _mm256_castsi128_si256(_mm256_cvtps_ph(x.high, _MM_FROUND_TO_NEAREST_INT)),
+                        2 * (n - LANES));
+    } else {
+        store_bytes(bypass, to, _mm256_castps_si256(x.low), 4 * iop_min(n, LANES));
+        if (n > LANES) store_bytes(bypass, to + 32, _mm256_castps_si256(x.high), 4 * (n - LANES));
+    }
+}
+
+INLINE sixteen times(sixteen a, sixteen b) {
+    return (sixteen){_mm256_mul_ps(a.low, b.low), _mm256_mul_ps(a.high, b.high)};
+}
+
+INLINE sixteen plus(sixteen a, sixteen b) {
+    return (sixteen){_mm256_add_ps(a.low, b.low), _mm256_add_ps(a.high, b.high)};
+}
+
+INLINE sixteen times_plus(sixteen a, sixteen b, sixteen c) {
+    return (sixteen){_mm256_fmadd_ps(a.low, b.low, c.low), _mm256_fmadd_ps(a.high, b.high, c.high)};
+}
+
+INLINE sixteen all_lanes(float value) {
+    return (sixteen){_mm256_set1_ps(value), _mm256_set1_ps(value)};
+}
+
+/* Runs step(..., i, count) over [first, end). The count is a constant 16 or 8 where it can be. */
+#define IN_SIXTEENS_FROM(first, end, step, ...)                                                                        \
     do {                                                                                                               \
-        const int64_t end_ = (n);                                                                                      \
-        int64_t at_ = 0;                                                                                               \
+        const int64_t end_ = (end);                                                                                    \
+        int64_t at_ = (first);                                                                                         \
         for (; at_ + 2 * LANES <= end_; at_ += 2 * LANES)                                                              \
             step(__VA_ARGS__, at_, 2 * LANES);                                                                         \
-        if (at_ < end_) step(__VA_ARGS__, at_, end_ - at_);                                                            \
+        if (end_ - at_ == LANES)                                                                                       \
+            step(__VA_ARGS__, at_, LANES);                                                                             \
+        else if (at_ < end_)                                                                                           \
+            step(__VA_ARGS__, at_, (end_ - at_) & (2 * LANES - 1));                                                    \
     } while (0)
+
+#define IN_SIXTEENS(n, ...) IN_SIXTEENS_FROM(0, n, __VA_ARGS__)
 
 INLINE char *element(int32_t dtype, const void *row, int64_t index) {
     return (char *)row + index * iop_element_bytes(dtype);

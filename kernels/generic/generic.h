@@ -12,12 +12,13 @@ iop_blend_fn iop_uk_blend_generic;
 iop_softcap_fn iop_uk_softcap_generic;
 iop_activate_fn iop_uk_activate_generic;
 iop_rms_norm_fn iop_uk_rms_norm_generic;
+iop_finish_bypass_fn iop_uk_finish_bypass_generic;
 iop_rope_fn iop_uk_rope_generic;
 iop_pack_panel_fn iop_uk_pack_panel_generic;
 iop_multiply_fn iop_uk_multiply_panels_generic;
 iop_multiply_fn iop_uk_multiply_rows_generic;
 iop_multiply_fn iop_uk_multiply_transposed_generic;
-iop_arrange_fn iop_uk_arrange_for_transposed_generic;
+iop_reorder_fn iop_uk_reorder_generic;
 iop_mask_scores_fn iop_uk_mask_scores_generic;
 iop_exponentiate_fn iop_uk_exponentiate_generic;
 

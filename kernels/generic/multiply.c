@@ -50,9 +50,9 @@ void iop_uk_multiply_rows_generic(const iop_product *product) {
         multiply(product, head, listed_row);
 }
 
-void iop_uk_arrange_for_transposed_generic(int32_t b_dtype, int64_t depth, float *a) {
-    (void)b_dtype;
-    memset(a + depth, 0, (size_t)(iop_round_up(depth, IOP_DOT_DEPTH) - depth) * sizeof *a);
+/* NOLINTNEXTLINE(readability-non-const-parameter): the type is iop_reorder_fn */
+void iop_uk_reorder_generic(int32_t b_dtype, int64_t n, float *x) {
+    (void)b_dtype, (void)n, (void)x; /* these kernels read b in its natural order */
 }
 
 /* `depth` is a multiple of IOP_DOT_DEPTH. */
@@ -76,7 +76,7 @@ static void multiply_one_column(const iop_product *p, int64_t head, int64_t colu
         const int64_t depth = iop_min(PIECE, p->depth - first);
         float b[PIECE];
         iop_uk_widen_generic(p->b_dtype, depth, listed_row(p, head, column, first), b);
-        iop_uk_arrange_for_transposed_generic(p->b_dtype, depth, b);
+        memset(b + depth, 0, (size_t)(iop_round_up(depth, IOP_DOT_DEPTH) - depth) * sizeof *b);
         for (int64_t row = head * p->rows; row < (head + 1) * p->rows; row++) {
             float *c = p->c + row * p->c_stride + column;
             *c = (first ? *c : 0) + dot(iop_round_up(depth, IOP_DOT_DEPTH), p->a + row * p->a_stride + first, b);

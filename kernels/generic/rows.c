@@ -50,13 +50,20 @@ void iop_uk_rms_norm_generic(const iop_norm *norm) {
     }
 }
 
-static void rotate_pairs(const iop_rotation *r, int64_t head, int64_t first, int64_t n) {
+/* n values of a head from `first`, normalised if that is asked. */
+static void read_head(const iop_rotation *r, int64_t head, float factor, int64_t first, int64_t n, float *values) {
+    iop_uk_widen_generic(r->x.dtype, n, place(&r->x, head, first), values);
+    for (int64_t i = 0; r->normalize && i < n; i++)
+        values[i] *= factor * (r->weight ? r->weight[first + i] : 1);
+}
+
+static void rotate_pairs(const iop_rotation *r, int64_t head, float factor, int64_t first, int64_t n) {
     const bool half = r->style == IOP_ROPE_HALF;
     const int64_t columns[2] = {half ? first : 2 * first, half ? first + r->pairs : 2 * first + n};
     const int64_t step = half ? 1 : 2, partner = half ? n : 1;
     float values[2 * PIECE];
     for (int side = 0; side < 2; side++)
-        iop_uk_widen_generic(r->x.dtype, n, place(&r->x, head, columns[side]), values + side * n);
+        read_head(r, head, factor, columns[side], n, values + side * n);
     for (int64_t i = 0; i < n; i++) {
         const float a = values[i * step], b = values[i * step + partner], c = r->cos[first + i], s = r->sin[first + i];
         values[i * step] = a * c - b * s;
@@ -67,8 +74,19 @@ static void rotate_pairs(const iop_rotation *r, int64_t head, int64_t first, int
 }
 
 void iop_uk_rope_generic(const iop_rotation *rotation) {
-    for (int64_t head = 0; head < rotation->heads; head++) {
-        for (int64_t first = 0; first < rotation->pairs; first += PIECE)
-            rotate_pairs(rotation, head, first, iop_min(PIECE, rotation->pairs - first));
+    const iop_rotation *r = rotation;
+    const iop_norm norm = {.length = r->size, .x = r->x, .eps = r->eps};
+    for (int64_t head = 0; head < r->heads; head++) {
+        const float factor = r->normalize ? inverse_rms(&norm, head) : 1;
+        for (int64_t first = 0; first < r->pairs; first += PIECE)
+            rotate_pairs(r, head, factor, first, iop_min(PIECE, r->pairs - first));
+        for (int64_t first = 2 * r->pairs; r->x.data != r->out.data && first < r->size; first += PIECE) {
+            const int64_t n = iop_min(PIECE, r->size - first);
+            float values[PIECE];
+            read_head(r, head, factor, first, n, values);
+            iop_uk_narrow_generic(r->out.dtype, n, values, place(&r->out, head, first));
+        }
     }
 }
+
+void iop_uk_finish_bypass_generic(void) {} /* these kernels write through the caches */

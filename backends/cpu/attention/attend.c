@@ -41,7 +41,7 @@ static void load_queries(const iop_attention_plan *plan, const iop_unit *unit, c
                        to);
         if (padded > size) memset(to + size, 0, (size_t)(padded - size) * sizeof *to);
         plan->k->scale(padded, (float)factor, to);
-        if (method->keys_in_place) plan->k->arrange_for_transposed(method->key_dtype, size, to);
+        if (method->keys_in_place) plan->k->reorder(method->key_dtype, padded, to);
     }
 }
 
@@ -84,5 +84,8 @@ void iop_attend(void *job, int64_t task, int32_t worker) {
         next = done;
     }
     iop_tree_finish(&tree);
+    for (int64_t row = 0; row < rows; row++)
+        plan->k->reorder(step.method.value_dtype, iop_round_up(plan->values.size, IOP_PANEL_COLUMNS),
+                         result + row * plan->out_stride);
     if (unit->pieces == 1) iop_store_results(plan, unit, 0, rows, result);
 }
