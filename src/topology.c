@@ -12,6 +12,9 @@
 #ifdef IOP_WITH_HWLOC
 #include <hwloc.h>
 #endif
+#ifdef _OPENMP
+#include <omp.h>
+#endif
 
 static int32_t tighter(int32_t a, int32_t b) {
     return a == 0 || (b != 0 && b < a) ? b : a;
@@ -73,6 +76,33 @@ static int32_t process_quota_cpus(void) {
     return cpus;
 }
 
+/* With binding on, OpenMP has pinned this thread to one of its places, and the others are no less ours. */
+static void add_openmp_places(cpu_set_t *cpus) {
+    (void)cpus;
+#ifdef _OPENMP
+    for (int place = 0; place < omp_get_num_places(); place++) {
+        int ids[CPU_SETSIZE];
+        const int count = omp_get_place_num_procs(place);
+        if (count > CPU_SETSIZE) continue;
+        omp_get_place_proc_ids(place, ids);
+        for (int i = 0; i < count; i++)
+            CPU_SET(ids[i], cpus);
+    }
+#endif
+}
+
+/* Where the mask cannot be read, or is too large for a cpu_set_t, all CPUs that are online. */
+static cpu_set_t allowed_cpus(void) {
+    cpu_set_t cpus;
+    CPU_ZERO(&cpus);
+    if (sched_getaffinity(0, sizeof cpus, &cpus) != 0) {
+        for (int64_t cpu = iop_min(CPU_SETSIZE, sysconf(_SC_NPROCESSORS_ONLN)) - 1; cpu >= 0; cpu--)
+            CPU_SET(cpu, &cpus);
+    }
+    add_openmp_places(&cpus);
+    return cpus;
+}
+
 #ifdef IOP_WITH_HWLOC
 static hwloc_topology_t topology; /* loaded once and then only read; NULL if loading failed */
 
@@ -102,13 +132,14 @@ static int64_t cache_bytes(hwloc_const_cpuset_t cpus, hwloc_obj_type_t level) {
     return cache ? (int64_t)cache->attr->cache.size : 0;
 }
 
-static void describe_with_hwloc(iop_host_info *info) {
+static void describe_with_hwloc(const cpu_set_t *allowed, iop_host_info *info) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load_topology);
     hwloc_cpuset_t cpus = topology ? hwloc_bitmap_alloc() : NULL;
     if (!cpus) return;
-    if (hwloc_get_cpubind(topology, cpus, HWLOC_CPUBIND_PROCESS) != 0)
-        hwloc_bitmap_copy(cpus, hwloc_topology_get_allowed_cpuset(topology));
+    for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (CPU_ISSET(cpu, allowed)) hwloc_bitmap_set(cpus, cpu);
+    }
     const int32_t cores = count_objects(cpus, HWLOC_OBJ_CORE);
     if (cores > 0) {
         info->cores = cores;
@@ -128,12 +159,11 @@ static void describe_with_hwloc(iop_host_info *info) {
 
 iop_host_info iop_read_host(void) {
     iop_host_info info = {.struct_size = sizeof info, .cpu_name = "unknown CPU"};
-    cpu_set_t allowed;
-    const bool has_mask = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
-    info.cores = (int32_t)iop_max(1, has_mask ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN));
+    const cpu_set_t allowed = allowed_cpus();
+    info.cores = (int32_t)iop_max(1, CPU_COUNT(&allowed));
     info.hardware_threads = info.cores;
 #ifdef IOP_WITH_HWLOC
-    describe_with_hwloc(&info);
+    describe_with_hwloc(&allowed, &info);
 #endif
     info.default_threads = iop_default_threads(info.cores, process_quota_cpus());
     return info;

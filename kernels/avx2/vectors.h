@@ -198,7 +198,7 @@ INLINE char *element(int32_t dtype, const void *row, int64_t index) {
 
 /* The address may lie outside any object, so it is not formed as a pointer sum. */
 INLINE void prefetch(const void *base, int64_t offset) {
-    __asm__ volatile("prefetcht0 %a0" : : "p"((uintptr_t)base + (uintptr_t)offset));
+    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)offset)); /* NOLINT(performance-no-int-to-ptr) */
 }
 
 INLINE float sum_of_lanes(__m256 x) {
