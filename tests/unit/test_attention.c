@@ -172,7 +172,7 @@ static void huge_logits_pick_one_key(const test_env *env) {
 static void long_sums_stay_in_f32(const test_env *env) {
     enum { KEYS = 65536, SIZE = 16, ONE = 0x3c00 };
     uint16_t *ones = zeroed(KEYS * SIZE, sizeof *ones), out[SIZE];
-    float lse;
+    float lse = NAN;
     for (int i = 0; i < KEYS * SIZE; i++)
         ones[i] = ONE;
     const iop_tensor keys = VIEW(ones, IOP_F16, KEYS, 1, SIZE);

@@ -61,9 +61,9 @@ static void keys_and_values_can_share_blocks(const test_env *env) {
 }
 
 static void narrow_caches_divide_by_their_scale(const test_env *env) {
-    uint8_t keys[2][3];
-    int8_t values[2][3];
-    float row_scales[2];
+    uint8_t keys[2][3] = {0};
+    int8_t values[2][3] = {{9, 9, 9}, {9, 9, 9}};
+    float row_scales[2] = {0};
     const iop_kv_write_args a = {.struct_size = sizeof a,
                                  .k = F32(((float[]){3, 1000, -1000, 0, NAN, 2}), 2, 1, 3),
                                  .v = F32(((float[]){NAN, -254, 5, 0, 0, 0}), 2, 1, 3),
@@ -80,8 +80,8 @@ static void narrow_caches_divide_by_their_scale(const test_env *env) {
 }
 
 static void scale_too_small_for_its_type_becomes_one(const test_env *env) {
-    int8_t codes[2];
-    uint16_t scales[2];
+    int8_t codes[2] = {9, 9};
+    uint16_t scales[2] = {0};
     const iop_tensor tiny = F32(&(float){1e-7f}, 1, 1, 1);
     const iop_kv_write_args a = {.struct_size = sizeof a,
                                  .k = tiny,
@@ -111,7 +111,7 @@ static void copy_reads_before_it_writes(const test_env *env) {
 
 /* The first layer has written two tokens. Its cache is read-only while the second layer runs. */
 static void sharing_layer_only_reads(const test_env *env) {
-    float *cache = reserve_pages(page_size()), q[2], out[2];
+    float *cache = reserve_pages(page_size()), q[2] = {0}, out[2] = {0};
     open_pages(cache, page_size());
     iop_norm_rope_cache_args a = {.struct_size = sizeof a,
                                   .qkv = ROWS(2, FLOATS(0, 1, 10, 0, 1, 20)),

@@ -82,7 +82,7 @@ static int list_roundings(const format *f, float *values, int *codes) {
 }
 
 static void write_through_cache(iop_context *ctx, const float *values, int count, int32_t dtype, void *codes) {
-    float unused;
+    float unused = 0;
     const iop_kv_write_args a = {.struct_size = sizeof a,
                                  .k = F32(values, 1, 1, count),
                                  .v = F32(values, 1, 1, 1),

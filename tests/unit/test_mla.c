@@ -146,7 +146,7 @@ static void merged_shards_equal_plain_attention(const test_env *env) {
 
 /* The last two rows of w_down reach k_rope unchanged, since the table does not turn. */
 static void expect_exact_products(const test_env *env, iop_mla_preprocess_args a, float first, float second) {
-    float latent_cache, k_rope[2], q[3];
+    float latent_cache = NAN, k_rope[2] = {NAN, NAN}, q[3] = {0};
     a.struct_size = sizeof a;
     a.w_down = a.w_up = ROWS(3, LIST(int8_t, IOP_I8, 1, 1, 127, -128, 1, 100));
     a.w_down_scale = a.w_up_scale = ROWS(3, FLOATS(1, 1, 0.5f));

@@ -96,7 +96,7 @@ static void routed_scale_applies_once(const test_env *env) {
     const routing r = route(
         env, (iop_moe_route_args){.logits = ROWS(1, FLOATS(1, 2, 3)), .top_k = 2, .scale = 2.5, .renormalize = 1});
     const float ones[] = {1, 1, 1};
-    float out;
+    float out = NAN;
     iop_moe_experts_args a = constant_experts(ones, 3, &out);
     a.expert_ids = VIEW(r.ids, IOP_I32, 1, 2);
     a.expert_weights = F32(r.weights, 1, 2);
@@ -125,7 +125,7 @@ static void ranks_sum_to_the_whole(const test_env *env) {
         int32_t map[EXPERTS];
         for (int e = 0; e < EXPERTS; e++)
             map[e] = e >= first && e < end ? e - first : -1;
-        float out;
+        float out = NAN;
         iop_moe_experts_args a = constant_experts(returns + first, end - first, &out);
         a.expert_ids = ROWS(1, INDICES(127, 20, 21, 64));
         a.expert_weights = ROWS(1, FLOATS(1, 2, 4, 8));
@@ -141,7 +141,7 @@ static void gate_and_up_follow_the_layout(const test_env *env) {
     static const double gates[2][2] = {{1, 2}, {1, 3}}, ups[2][2] = {{3, 4}, {2, 4}};
     for (int options = 0; options < 4; options++) {
         const int interleaved = options % 2, clamped = options / 2;
-        float out[2];
+        float out[2] = {0};
         const iop_moe_experts_args a = {.struct_size = sizeof a,
                                         .x = ROWS(1, FLOATS(1, 0)),
                                         .expert_ids = ROWS(1, INDICES(0)),

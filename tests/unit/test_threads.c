@@ -103,7 +103,9 @@ static int default_threads_with(char *variable, bool one_cpu) {
         execl("/proc/self/exe", "test_threads", REPORT_THREADS, (char *)NULL);
         _exit(0);
     }
-    return exit_status_of(child);
+    const int threads = exit_status_of(child);
+    assert_true(threads > 0);
+    return threads;
 }
 
 static void default_follows_the_affinity_mask(const test_env *env) {

@@ -70,7 +70,7 @@ static void quantized_weights_are_right_or_refused(const test_env *env) {
 #define PART(tensor) ((iop_weight_part){.struct_size = sizeof(iop_weight_part), .weight = (tensor)})
 
 static void parts_can_come_late_and_be_replaced(const test_env *env) {
-    float out[3];
+    float out[3] = {0};
     const iop_weight_part parts[] = {PART(ROWS(2, FLOATS(1, 2, 3, 4))), PART(F32(NULL, 1, 2))};
     const iop_pack_args pack = {.struct_size = sizeof pack, .parts = parts, .part_count = 2};
     iop_linear_args a = {.struct_size = sizeof a, .x = ROWS(1, FLOATS(1, 10)), .out = F32(out, 1, 3)};
@@ -117,7 +117,7 @@ static void wrong_parts_are_named(const test_env *env) {
 }
 
 static void expect_table_row(iop_context *ctx, iop_gather_rows_args a, int32_t row, iop_tensor expected) {
-    float out[16];
+    float out[16] = {0};
     a.struct_size = sizeof a;
     a.ids = INDICES(row);
     a.out = F32(out, 1, expected.shape[0]);
@@ -160,7 +160,7 @@ static void formats_have_their_values(const test_env *env) {
 
 /* The weights are all 127, and the lanes past `depth` hold NaN. */
 static float int8_product(iop_context *ctx, float value, int64_t depth) {
-    float x[64], out;
+    float x[64], out = NAN;
     int8_t weight[64];
     fill_floats(x, 64, NAN);
     fill_floats(x, depth, value);
@@ -187,7 +187,7 @@ static void int8_products_do_not_saturate(const test_env *env) {
 static void rows_can_lie_far_apart(const test_env *env) {
     const int64_t rows = 5, stride = INT64_C(1) << 30, depth = 40;
     const size_t size = (size_t)(rows * stride) * sizeof(float);
-    float *weight = reserve_pages(size), x[5 * 40], out[5 * 5];
+    float *weight = reserve_pages(size), x[5 * 40], out[5 * 5] = {0};
     fill_floats(x, rows * depth, 1);
     for (int64_t n = 0; n < rows; n++) {
         open_pages(weight + n * stride, (size_t)depth * sizeof *weight);
