@@ -135,9 +135,9 @@ static void attend_head(const problem *p, const query *q, int64_t head, int64_t 
 static void attend_sequence(const problem *p, int64_t b, const scratch *s) {
     const iop_attention_args *a = p->args;
     const int64_t first = iop_index_at(&a->q_starts, b), q_len = iop_index_at(&a->q_starts, b + 1) - first;
-    const int64_t kv_len = iop_present(&a->k_cache)
-                               ? iop_index_at(&a->kv_lens, b)
-                               : iop_index_at(&a->kv_starts, b + 1) - iop_index_at(&a->kv_starts, b);
+    const int64_t kv_len = iop_present(&a->kv_starts)
+                               ? iop_index_at(&a->kv_starts, b + 1) - iop_index_at(&a->kv_starts, b)
+                               : iop_index_at(&a->kv_lens, b);
     int64_t drafts = 0;
     if (iop_present(&a->draft_mask)) drafts = iop_present(&a->draft_lens) ? iop_index_at(&a->draft_lens, b) : q_len;
 
