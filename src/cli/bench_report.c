@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #define MIB 0x1p20
+#define STEADY_PEAK_SHARE 0.9 /* of the best so far; a lower peak means that something else took the cores */
 
 static void clear_progress(void) {
     if (isatty(STDERR_FILENO)) fputs("\r\033[K", stderr);
@@ -60,7 +61,7 @@ static void add_json(cJSON *array, const char *name, const measurement *result) 
     cJSON_AddItemToArray(array, entry);
 }
 
-static void print_row(const report *out, const char *name, const measurement *result, bool fault) {
+static void print_row(const report *out, const char *name, const measurement *result, const char *warning) {
     static const char *const probe_names[] = {
         [PROBE_READ] = "read", [PROBE_COPY] = "copy", [PROBE_UPDATE] = "update", [PROBE_PEAK] = "peak"};
     const bool by_peak = result->bound == PROBE_PEAK;
@@ -70,21 +71,23 @@ static void print_row(const report *out, const char *name, const measurement *re
              out->machine->on_device && !by_peak ? "copy" : probe_names[result->bound], result->rate * 1e-9,
              by_peak ? "GFLOP/s" : "GB/s", cached ? ", cached" : "");
     printf("%-*s %11.2f %11.2f %5.0f%%  %-26s %s%s\n", out->name_width, name, result->seconds * 1e6,
-           result->limit_seconds * 1e6, 100 * result->limit_seconds / result->seconds, bound, result->kernel,
-           fault ? "  PROBE FAULT" : "");
+           result->limit_seconds * 1e6, 100 * result->limit_seconds / result->seconds, bound, result->kernel, warning);
     fflush(stdout);
 }
 
 void report_result(report *out, const char *name, const measurement *result) {
     clear_progress();
     const bool fault = result->limit_seconds > PROBE_FAULT_SHARE * result->seconds;
+    const double peak = result->bound == PROBE_PEAK ? result->rate : out->best_peak;
+    const char *warning = fault ? "  PROBE FAULT" : peak < STEADY_PEAK_SHARE * out->best_peak ? "  NOISY" : "";
+    if (peak > out->best_peak) out->best_peak = peak;
     out->faults += fault;
     if (!out->json) {
-        print_row(out, name, result, fault);
+        print_row(out, name, result, warning);
         return;
     }
     add_json(out->json, name, result);
-    if (fault) fprintf(stderr, "%s: PROBE FAULT\n", name);
+    if (*warning) fprintf(stderr, "%s:%s\n", name, warning);
 }
 
 void report_failure(const report *out, const char *name, const problem *why) {

@@ -10,6 +10,7 @@ typedef struct report {
     cJSON *json; /* NULL for a table */
     int name_width;
     int total, started, faults;
+    double best_peak;
 } report;
 
 report report_begin(const probes *machine, bool json, int total, int name_width);
