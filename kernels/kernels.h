@@ -83,8 +83,13 @@ typedef struct iop_upcoming {
     int64_t bytes;
 } iop_upcoming;
 
+/* Products read a b of this type as its values over this factor, which is cheaper for fp8. */
+static inline float iop_operand_factor(int32_t b_dtype) {
+    return b_dtype == IOP_FP8_E4M3 ? 256 : 1;
+}
+
 /* c = a * b, or with `accumulate` c += a * b, for each head; a head's rows of a and c follow those of the one before.
- * b is of a float type. */
+ * b is of a float type or, outside panels and in rows of whole sixteens, fp8 or i8. */
 typedef struct iop_product {
     int64_t heads;
     int64_t rows;

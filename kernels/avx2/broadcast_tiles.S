@@ -126,7 +126,7 @@
             .if .Lstreamed && (\second * .Lsixteen) % 64 == 0
                 prefetcht0 (512 + \second * .Lsixteen)\address
             .endif
-            load_b %ymm12, %ymm13, (\second*.Lsixteen), \address
+            load_b 12, 13, (\second*.Lsixteen), \address
             each_row \group, multiply_strided, (2*\plane+\second)
         .endr
     .endif
@@ -202,10 +202,10 @@
         .endif
     .endif
     mov (8 * \step)(%rsi), %rax
-    load_b %ymm12, %ymm13, 0, (%rax,%rdx)
+    load_b 12, 13, 0, (%rax,%rdx)
     each_row 0, multiply_scores, \step
     .if .Lgroups == 2
-        load_b %ymm12, %ymm13, .Lsixteen, (%rax,%rdx)
+        load_b 12, 13, .Lsixteen, (%rax,%rdx)
         each_row 1, multiply_scores, \step
     .endif
 .endm
@@ -217,10 +217,10 @@
     .if .Lstreamed
         mov JOB_AHEAD(%rdi), %r9
         .if .Lgroups * .Lsixteen < 64
-            /* Two neighbouring tiles share their lines, so each prefetches for every other row. */
-            mov %r15, %rax
-            shr $1, %eax
-            and $8, %eax
+            /* Neighbouring tiles share their lines, so they take turns at the rows to prefetch for. */
+            mov %r15d, %eax
+            shr $.Lgroups, %eax
+            and $(8 * (64 / (.Lgroups * .Lsixteen) - 1)), %eax
             add %rax, %r9
         .endif
     .endif
@@ -274,8 +274,8 @@
 .endm
 
     .set .Lstreamed, 0
-    define_table panel_tiles, panel_tiles, 1, 2, 3, 4, 5, 6
-    define_table listed_tiles, listed_tiles, 1, 2, 3, 4, 5, 6
+    define_table panel_tiles, panel_tiles, TILE_ROWS, f32, f16, bf16
+    define_table listed_tiles, listed_tiles, TILE_ROWS, f32, f16, bf16, fp8, i8
     .set .Lstreamed, 1
-    define_table streamed_panel_tiles, panel_tiles, 1, 2, 3, 4, 5, 6
-    define_table streamed_listed_tiles, listed_tiles, 1, 2, 3, 4, 5, 6
+    define_table streamed_panel_tiles, panel_tiles, TILE_ROWS, f32, f16, bf16
+    define_table streamed_listed_tiles, listed_tiles, TILE_ROWS, f32, f16, bf16, fp8, i8

@@ -53,12 +53,12 @@
 
 /* Sixteen values of depth, `step` sixteens past the pointers. */
 .macro dot_step step
-    load_b %ymm10, %ymm11, (\step*.Lsixteen), (%r11,%rdx)
-    load_b %ymm12, %ymm13, (\step*.Lsixteen), (%r12,%rdx)
+    load_b 10, 11, (\step*.Lsixteen), (%r11,%rdx)
+    load_b 12, 13, (\step*.Lsixteen), (%r12,%rdx)
     dot_pair 0, \step
     .if .Lcolumns == 4
-        load_b %ymm10, %ymm11, (\step*.Lsixteen), (%r13,%rdx)
-        load_b %ymm12, %ymm13, (\step*.Lsixteen), (%r14,%rdx)
+        load_b 10, 11, (\step*.Lsixteen), (%r13,%rdx)
+        load_b 12, 13, (\step*.Lsixteen), (%r14,%rdx)
         dot_pair 1, \step
     .endif
 .endm
@@ -110,8 +110,8 @@
     .endif
     .irp pair, 0, 1
         .if 2 * \pair < .Lcolumns
-            load_b %ymm10, %ymm11, (TAILS+128*\pair), (%rsp)
-            load_b %ymm12, %ymm13, (TAILS+128*\pair+64), (%rsp)
+            load_b 10, 11, (TAILS+128*\pair), (%rsp)
+            load_b 12, 13, (TAILS+128*\pair+64), (%rsp)
             dot_pair \pair, 0
         .endif
     .endr
@@ -170,10 +170,11 @@
     je 2f
     .p2align 4
 1:  prefetch_ahead
-    dot_step 0
-    .if .Lsixteen < 64
-        dot_step 1
-    .endif
+    .irp step, 0, 1, 2, 3
+        .if \step * .Lsixteen < 64
+            dot_step \step
+        .endif
+    .endr
     advance (64/.Lsixteen)
     cmp %rdx, %rcx
     jne 1b
@@ -181,14 +182,20 @@
     jz 4f
     prefetch_ahead
     .if .Lsixteen < 64
-        testb $16, JOB_DEPTH(%rdi)
+        mov JOB_DEPTH(%rdi), %ecx
+        and $(1024 / .Lsixteen - 16), %ecx
         jz 3f
-        dot_step 0
+5:      dot_step 0
         advance 1
+        sub $16, %ecx
+        jnz 5b
     .endif
-3:  testb $15, JOB_DEPTH(%rdi)
-    jz 4f
-    dot_tail
+3:
+    .if .Lsixteen > 16
+        testb $15, JOB_DEPTH(%rdi)
+        jz 4f
+        dot_tail
+    .endif
 4:  mov HEAD_C(%rsp), %rax
     .if .Lcolumns == 4
         store_one_row 0, 0, 1, 4, 5
@@ -256,4 +263,4 @@
     jne 10b
 .endm
 
-    define_table dot_tiles, dot_tiles, 1, 2, 3, 4, 5
+    define_table dot_tiles, dot_tiles, DOT_TILE_ROWS, f32, f16, bf16, fp8, i8

@@ -82,9 +82,9 @@ typedef void tile_fn(tile_job *job);
  * of depth in a panel and 4 in a list; in a dot product it is a tile. */
 extern tile_fn *const iop_avx2_panel_tiles[3][TILE_ROWS];
 extern tile_fn *const iop_avx2_streamed_panel_tiles[3][TILE_ROWS]; /* these prefetch their own panels */
-extern tile_fn *const iop_avx2_listed_tiles[3][TILE_ROWS];
-extern tile_fn *const iop_avx2_streamed_listed_tiles[3][TILE_ROWS]; /* these prefetch `ahead` */
-extern tile_fn *const iop_avx2_dot_tiles[3][DOT_TILE_ROWS];         /* 4 columns at a time up to 2 rows, else 2 */
+extern tile_fn *const iop_avx2_listed_tiles[5][TILE_ROWS];
+extern tile_fn *const iop_avx2_streamed_listed_tiles[5][TILE_ROWS]; /* these prefetch `ahead` */
+extern tile_fn *const iop_avx2_dot_tiles[5][DOT_TILE_ROWS];         /* 4 columns at a time up to 2 rows, else 2 */
 #endif
 
 #endif

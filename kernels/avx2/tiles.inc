@@ -13,19 +13,42 @@
     .set .Lf32, 0
     .set .Lf16, 1
     .set .Lbf16, 2
+    .set .Lfp8, 3
+    .set .Li8, 4
 
-/* Sixteen values of b from offset(base, index), in the order of load_operand. */
+    .section .rodata
+    .p2align 5
+.Lfp8_unit:
+    .fill 16, 2, 0x80
+.Lf16_top_exponent_bit:
+    .fill 16, 2, 0x4000
+
+/* Sixteen values of b into the registers numbered `low` and `high`, in the order of load_operand. */
 .macro load_b low, high, offset, address:vararg
     .if .Ltype == .Lf32
-        vmovups (\offset)\address, \low
-        vmovups (\offset + 32)\address, \high
+        vmovups (\offset)\address, %ymm\low
+        vmovups (\offset + 32)\address, %ymm\high
     .elseif .Ltype == .Lf16
-        vcvtph2ps (\offset)\address, \low
-        vcvtph2ps (\offset + 16)\address, \high
+        vcvtph2ps (\offset)\address, %ymm\low
+        vcvtph2ps (\offset + 16)\address, %ymm\high
+    .elseif .Ltype == .Lbf16
+        vmovdqu (\offset)\address, %ymm\high
+        vpunpcklwd %ymm\high, %ymm15, %ymm\low
+        vpunpckhwd %ymm\high, %ymm15, %ymm\high
+    .elseif .Ltype == .Lfp8 /* as widen_bytes does */
+        vpmovsxbw (\offset)\address, %ymm\low
+        vpsllw $7, %ymm\low, %ymm\low
+        vpaddw .Lfp8_unit(%rip), %ymm\low, %ymm\high
+        vpand .Lf16_top_exponent_bit(%rip), %ymm\high, %ymm\high
+        vpxor %ymm\high, %ymm\low, %ymm\high
+        vcvtph2ps %xmm\high, %ymm\low
+        vextracti128 $1, %ymm\high, %xmm\high
+        vcvtph2ps %xmm\high, %ymm\high
     .else
-        vmovdqu (\offset)\address, \high
-        vpunpcklwd \high, %ymm15, \low
-        vpunpckhwd \high, %ymm15, \high
+        vpmovsxbd (\offset)\address, %ymm\low
+        vpmovsxbd (\offset + 8)\address, %ymm\high
+        vcvtdq2ps %ymm\low, %ymm\low
+        vcvtdq2ps %ymm\high, %ymm\high
     .endif
 .endm
 
@@ -74,6 +97,8 @@ prefetch_chunk:
     .set .Lsixteen, 32 /* the bytes of sixteen values of b */
     .if .Ltype == .Lf32
         .set .Lsixteen, 64
+    .elseif .Ltype >= .Lfp8
+        .set .Lsixteen, 16
     .endif
     .text
     .p2align 6
@@ -108,15 +133,17 @@ prefetch_chunk:
 .endm
 
 /* The table iop_avx2_NAME of tiles.h, and its functions. */
-.macro define_table name, body, heights:vararg
+.macro define_table name, body, most_rows, types:vararg
     .section .data.rel.ro, "aw"
     .p2align 3
     .globl iop_avx2_\name
     .hidden iop_avx2_\name
 iop_avx2_\name:
-    .irp type, f32, f16, bf16
-        .irp rows, \heights
-            define_function \name, \body, \type, \rows
+    .irp type, \types
+        .irp rows, 1, 2, 3, 4, 5, 6
+            .if \rows <= \most_rows
+                define_function \name, \body, \type, \rows
+            .endif
         .endr
     .endr
 .endm

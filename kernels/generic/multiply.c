@@ -16,6 +16,11 @@ static const void *listed_row(const iop_product *p, int64_t head, int64_t row, i
     return (const char *)p->b_rows[row] + head * p->b_head_bytes + column * iop_element_bytes(p->b_dtype);
 }
 
+static void read_operand(int32_t dtype, int64_t n, const void *from, float *to) {
+    iop_uk_widen_generic(dtype, n, from, to);
+    if (iop_operand_factor(dtype) != 1) iop_uk_scale_generic(n, 1 / iop_operand_factor(dtype), to);
+}
+
 static void multiply_block(int64_t depth, const float *a, const float *b, bool accumulate, float *c) {
     float sums[WIDTH] = {0};
     if (accumulate) memcpy(sums, c, sizeof sums);
@@ -33,7 +38,7 @@ static void multiply(const iop_product *p, int64_t head, find_row_fn *find_row) 
             const int64_t depth = iop_min(BLOCK_DEPTH, p->depth - first);
             float b[BLOCK_DEPTH * WIDTH];
             for (int64_t k = 0; k < depth; k++)
-                iop_uk_widen_generic(p->b_dtype, WIDTH, find_row(p, head, first + k, column), b + k * WIDTH);
+                read_operand(p->b_dtype, WIDTH, find_row(p, head, first + k, column), b + k * WIDTH);
             for (int64_t row = head * p->rows; row < (head + 1) * p->rows; row++)
                 multiply_block(depth, p->a + row * p->a_stride + first, b, p->accumulate || first > 0,
                                p->c + row * p->c_stride + column);
@@ -75,7 +80,7 @@ static void multiply_one_column(const iop_product *p, int64_t head, int64_t colu
     for (int64_t first = 0; first < p->depth; first += PIECE) {
         const int64_t depth = iop_min(PIECE, p->depth - first);
         float b[PIECE];
-        iop_uk_widen_generic(p->b_dtype, depth, listed_row(p, head, column, first), b);
+        read_operand(p->b_dtype, depth, listed_row(p, head, column, first), b);
         memset(b + depth, 0, (size_t)(iop_round_up(depth, IOP_DOT_DEPTH) - depth) * sizeof *b);
         for (int64_t row = head * p->rows; row < (head + 1) * p->rows; row++) {
             float *c = p->c + row * p->c_stride + column;

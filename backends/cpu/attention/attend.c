@@ -35,13 +35,22 @@ static void load_queries(const iop_attention_plan *plan, const iop_unit *unit, c
     const int64_t size = plan->keys.size, padded = iop_round_up(size, IOP_DOT_DEPTH);
     for (int64_t row = 0; row < iop_unit_rows(unit); row++, to += plan->query_stride) {
         const iop_row_place place = iop_place_of_row(plan, unit, row);
-        double factor = a->scale * M_LOG2E;
+        double factor = a->scale * M_LOG2E * iop_operand_factor(method->key_dtype);
         if (a->k_scale.rank == 1) factor *= iop_float_at(&a->k_scale, iop_scale_offset(&a->k_scale, 0, place.key_head));
         plan->k->widen(a->q.dtype, size, iop_at(&a->q, place.token * a->q.strides[0] + place.head * a->q.strides[1]),
                        to);
         if (padded > size) memset(to + size, 0, (size_t)(padded - size) * sizeof *to);
         plan->k->scale(padded, (float)factor, to);
         if (method->keys_in_place) plan->k->reorder(method->key_dtype, padded, to);
+    }
+}
+
+/* Undoes the order and the factor with which the kernels read the values. */
+static void restore_values(const iop_attention_plan *plan, int32_t dtype, float *partial, int64_t rows) {
+    const int64_t size = iop_round_up(plan->values.size, IOP_PANEL_COLUMNS);
+    for (int64_t row = 0; row < rows; row++, partial += plan->out_stride) {
+        plan->k->reorder(dtype, size, partial);
+        if (iop_operand_factor(dtype) != 1) plan->k->scale(size, iop_operand_factor(dtype), partial);
     }
 }
 
@@ -84,8 +93,6 @@ void iop_attend(void *job, int64_t task, int32_t worker) {
         next = done;
     }
     iop_tree_finish(&tree);
-    for (int64_t row = 0; row < rows; row++)
-        plan->k->reorder(step.method.value_dtype, iop_round_up(plan->values.size, IOP_PANEL_COLUMNS),
-                         result + row * plan->out_stride);
+    restore_values(plan, step.method.value_dtype, result, rows);
     if (unit->pieces == 1) iop_store_results(plan, unit, 0, rows, result);
 }

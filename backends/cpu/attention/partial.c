@@ -3,12 +3,12 @@
 void iop_clear_partial(const iop_attention_plan *plan, float *partial, int64_t rows) {
     memset(partial, 0, (size_t)(rows * plan->out_stride) * sizeof *partial);
     for (int64_t row = 0; row < rows; row++)
-        iop_softmax_of(plan, partial, row)->largest = -INFINITY;
+        iop_softmax_of(plan, partial, row)->shift = -INFINITY;
 }
 
-/* What a result's weights are multiplied by when its largest score is overtaken. */
-static float correction(float own, float largest) {
-    return own == largest ? 1 : exp2f(own - largest);
+/* What a result's weights are multiplied by when it takes another shift. */
+static float correction(float own, float shift) {
+    return own == shift ? 1 : exp2f(own - shift);
 }
 
 static void merge_last_two(iop_merge_tree *tree) {
@@ -17,11 +17,11 @@ static void merge_last_two(iop_merge_tree *tree) {
     for (int64_t row = 0; row < tree->rows; row++) {
         iop_row_softmax *into = iop_softmax_of(plan, left, row);
         const iop_row_softmax *from = iop_softmax_of(plan, right, row);
-        const float largest = into->largest > from->largest ? into->largest : from->largest;
-        const float left_factor = correction(into->largest, largest), right_factor = correction(from->largest, largest);
+        const float shift = into->shift > from->shift ? into->shift : from->shift;
+        const float left_factor = correction(into->shift, shift), right_factor = correction(from->shift, shift);
         plan->k->blend(iop_round_up(plan->values.size, IOP_PANEL_COLUMNS), right_factor, right + row * plan->out_stride,
                        left_factor, left + row * plan->out_stride);
-        *into = (iop_row_softmax){largest, left_factor * into->total + right_factor * from->total};
+        *into = (iop_row_softmax){shift, left_factor * into->total + right_factor * from->total};
     }
     tree->depth--;
 }
@@ -54,11 +54,9 @@ void iop_store_results(const iop_attention_plan *plan, const iop_unit *unit, int
         iop_row_softmax softmax = *iop_softmax_of(plan, partial, row);
         float factor = 1;
         if (iop_present(&a->sinks)) {
-            const float sink = iop_float_at(&a->sinks, place.head) * (float)M_LOG2E,
-                        largest = fmaxf(softmax.largest, sink);
-            factor = correction(softmax.largest, largest);
-            if (sink != -INFINITY)
-                softmax = (iop_row_softmax){largest, factor * softmax.total + correction(sink, largest)};
+            const float sink = iop_float_at(&a->sinks, place.head) * (float)M_LOG2E, shift = fmaxf(softmax.shift, sink);
+            factor = correction(softmax.shift, shift);
+            if (sink != -INFINITY) softmax = (iop_row_softmax){shift, factor * softmax.total + correction(sink, shift)};
         }
         factor = softmax.total == 0 ? 0 : factor / softmax.total;
         if (a->v_scale.rank == 1) factor *= iop_float_at(&a->v_scale, iop_scale_offset(&a->v_scale, 0, place.key_head));
@@ -69,6 +67,6 @@ void iop_store_results(const iop_attention_plan *plan, const iop_unit *unit, int
                         iop_at(&a->out, place.token * a->out.strides[0] + place.head * a->out.strides[1]));
         if (iop_present(&a->lse))
             iop_set_float(&a->lse, place.token * a->lse.strides[0] + place.head,
-                          softmax.largest * (float)M_LN2 + logf(softmax.total));
+                          softmax.shift * (float)M_LN2 + logf(softmax.total));
     }
 }

@@ -4,10 +4,11 @@
 
 #include "cpu/attention/plan.h"
 
-/* A partial result is rows of plan->out_stride floats. Each has the values weighted by 2^(score - largest), and in its
- * padding the two numbers below. Without any key, the values and the total are zero and the largest is -infinity. */
+/* A partial result is rows of plan->out_stride floats. Each has the values weighted by 2^(score - shift), where the
+ * shift is near the largest score, and in its padding the two numbers below. Without any key, the values and the total
+ * are zero and the shift is -infinity. */
 typedef struct iop_row_softmax {
-    float largest;
+    float shift;
     float total;
 } iop_row_softmax;
 

@@ -1,5 +1,8 @@
 #include "cpu/attention/softmax.h"
 
+/* Weights up to 2^SLACK lose nothing in f32, so a row is rescaled only when a score is that far above its shift. */
+#define SLACK 6
+
 static void apply_row_scales(const iop_step *step, const iop_tensor *scale, const iop_tile *tile,
                              const iop_band *band) {
     if (!iop_has_row_scales(scale)) return;
@@ -50,15 +53,15 @@ void iop_weigh_keys(const iop_step *step, const iop_tile *tile, const iop_band *
     plan->k->mask_scores(band->rows, band->scores, tile->masks + band->row, shifts);
     for (int64_t row = 0; row < band->rows; row++) {
         iop_row_softmax *softmax = iop_softmax_of(plan, partial, row);
-        if (softmax->largest == -INFINITY) {
-            softmax->largest = shifts[row];
-        } else if (shifts[row] > softmax->largest) {
-            const float correction = exp2f(softmax->largest - shifts[row]);
+        if (softmax->shift == -INFINITY) {
+            softmax->shift = shifts[row];
+        } else if (shifts[row] > softmax->shift + SLACK) {
+            const float correction = exp2f(softmax->shift - shifts[row]);
             plan->k->scale(iop_round_up(plan->values.size, IOP_PANEL_COLUMNS), correction,
                            partial + row * plan->out_stride);
             *softmax = (iop_row_softmax){shifts[row], softmax->total * correction};
         }
-        shifts[row] = softmax->largest == -INFINITY ? 0 : softmax->largest;
+        shifts[row] = softmax->shift == -INFINITY ? 0 : softmax->shift;
     }
     plan->k->exponentiate(band->rows, band->scores, shifts, sums);
     for (int64_t row = 0; row < band->rows; row++)

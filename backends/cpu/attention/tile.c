@@ -115,17 +115,23 @@ void iop_rows_of_head(const iop_kv_source *source, const void *const *first_head
         rows[column] = (const char *)first_head[column] + offset;
 }
 
-void iop_widen_rows(const iop_kernels *k, const iop_kv_source *source, uint64_t seen, const void **rows,
-                    float *memory) {
-    const int64_t stride = iop_widened_stride(source),
-                  padding = iop_round_up(source->size, IOP_PANEL_COLUMNS) - source->size;
-    const float *stand_in = memory + __builtin_ctzll(seen) * stride;
+void iop_stage_rows(const iop_kernels *k, const iop_kv_source *source, int32_t dtype, uint64_t seen, const void **rows,
+                    char *memory) {
+    const int64_t bytes = iop_element_bytes(dtype), stride = iop_staged_stride(source) * bytes;
+    const size_t length = (size_t)(source->size * bytes),
+                 padding = (size_t)(-source->size & (IOP_PANEL_COLUMNS - 1)) * (size_t)bytes;
+    const char *stand_in = memory + __builtin_ctzll(seen) * stride;
     for (int column = 0; column < IOP_KEY_TILE; column++, memory += stride) {
-        if (seen >> column & 1) {
-            k->widen(source->tensor->dtype, source->size, rows[column], memory);
-            if (padding) memset(memory + source->size, 0, (size_t)padding * sizeof *memory);
+        if (!(seen >> column & 1)) {
+            rows[column] = stand_in;
+            continue;
         }
-        rows[column] = seen >> column & 1 ? memory : stand_in;
+        if (dtype == source->tensor->dtype)
+            memcpy(memory, rows[column], length);
+        else
+            k->widen(source->tensor->dtype, source->size, rows[column], (float *)memory);
+        if (padding) memset(memory + length, 0, padding);
+        rows[column] = memory;
     }
 }
 

@@ -4,7 +4,6 @@
 #include "cpu/packing.h"
 
 #define MOST_STREAMING_ROWS 10
-#define MOST_ROWS_OVER_STORED_VALUES 24
 #define BAND_ROWS INT64_C(48)         /* whose scores stay in the first-level cache */
 #define RAGGED_ROWS INT64_C(6)        /* that are masked together at an edge */
 #define STREAMING_BYTES INT64_C(8192) /* read in one pass over the results, and prefetched meanwhile */
@@ -13,13 +12,13 @@ iop_step_method iop_step_method_for(const iop_attention_plan *plan, const iop_un
     const int32_t key_dtype = plan->keys.tensor->dtype, value_dtype = plan->values.tensor->dtype;
     const int64_t sequence_rows = unit->sequence.q_len * plan->group;
     iop_step_method m = {.keys_in_place = iop_reads_keys_in_place(plan, &unit->sequence)};
-    m.widen_keys = iop_element_bytes(key_dtype) == 1;
-    m.widen_values = iop_element_bytes(value_dtype) == 1 || plan->values.size % IOP_PANEL_COLUMNS != 0 ||
-                     sequence_rows > MOST_ROWS_OVER_STORED_VALUES;
-    m.streaming = m.keys_in_place && !m.widen_keys && !m.widen_values && sequence_rows <= MOST_STREAMING_ROWS;
+    const bool few_rows = sequence_rows <= MOST_STREAMING_ROWS;
+    m.stage_keys = iop_element_bytes(key_dtype) == 1 && (!m.keys_in_place || plan->keys.size % IOP_DOT_DEPTH != 0);
+    m.stage_values = !few_rows || plan->values.size % IOP_PANEL_COLUMNS != 0;
+    m.streaming = m.keys_in_place && !m.stage_keys && !m.stage_values;
     m.spread = m.streaming && !iop_cpu_of(plan->call)->batch_invariant && !iop_present(&plan->a->alibi_slopes);
-    m.key_dtype = m.widen_keys ? IOP_F32 : key_dtype;
-    m.value_dtype = m.widen_values ? IOP_F32 : value_dtype;
+    m.key_dtype = m.stage_keys ? IOP_F32 : key_dtype;
+    m.value_dtype = m.stage_values && iop_element_bytes(value_dtype) == 1 ? IOP_F32 : value_dtype;
     return m;
 }
 
@@ -27,8 +26,8 @@ iop_step_scratch iop_take_step_scratch(const iop_attention_plan *plan, iop_arena
     iop_step_scratch s;
     s.scores = iop_take_floats(arena, plan->most_rows * IOP_KEY_TILE);
     s.panels = iop_take_floats(arena, IOP_KEY_TILE * iop_round_up(plan->keys.size, IOP_PANEL_DEPTH));
-    s.values = iop_take_floats(arena, IOP_KEY_TILE * iop_widened_stride(&plan->values));
-    s.keys = iop_take_floats(arena, IOP_KEY_TILE * iop_widened_stride(&plan->keys));
+    s.values = iop_take(arena, IOP_KEY_TILE * iop_staged_stride(&plan->values), sizeof(float));
+    s.keys = iop_take(arena, IOP_KEY_TILE * iop_staged_stride(&plan->keys), sizeof(float));
     return s;
 }
 
@@ -63,20 +62,24 @@ static iop_product value_product(const iop_step *step, const iop_band *band, con
                          .b_head_bytes = plan->values.head_bytes};
 }
 
-/* The part of a product of all the tile's values that has `rows` rows from `row`, and `keys` keys from `key`. */
-static void add_values(const iop_kernels *k, iop_product part, int64_t row, int64_t rows, int64_t key, int64_t keys) {
-    part.rows = rows;
-    part.depth = keys;
-    part.a += row * part.a_stride + key;
-    part.c += row * part.c_stride;
-    part.b_rows += key;
-    if (part.ahead) part.ahead += key;
-    k->multiply_rows(&part);
+/* Adds `rows` rows from `row`, and `keys` keys from `key`, of a product of all the tile's values. */
+static void add_values(const iop_kernels *k, iop_product *all, int64_t row, int64_t rows, int64_t key, int64_t keys) {
+    const iop_product whole = {.rows = all->rows, .a = all->a, .c = all->c, .b_rows = all->b_rows};
+    all->rows = rows;
+    all->depth = keys;
+    all->a += row * all->a_stride + key;
+    all->c += row * all->c_stride;
+    all->b_rows += key;
+    k->multiply_rows(all);
+    all->rows = whole.rows;
+    all->a = whole.a;
+    all->c = whole.c;
+    all->b_rows = whole.b_rows;
 }
 
 /* A hidden value may be NaN, so it is left out rather than weighted by zero. Between two columns at which some row's
  * mask changes, each run of rows that sees the keys takes them together. */
-static void add_ragged_values(const iop_kernels *k, const iop_product *all, const uint64_t *masks, int64_t first,
+static void add_ragged_values(const iop_kernels *k, iop_product *all, const uint64_t *masks, int64_t first,
                               int64_t end) {
     uint64_t edges = 0;
     for (int64_t row = first; row < end; row++)
@@ -88,13 +91,13 @@ static void add_ragged_values(const iop_kernels *k, const iop_product *all, cons
         for (int64_t row = first, run_end; row < end; row = run_end + 1) {
             for (run_end = row; run_end < end && masks[run_end] >> key & 1;)
                 run_end++;
-            if (run_end > row) add_values(k, *all, row, run_end - row, key, keys);
+            if (run_end > row) add_values(k, all, row, run_end - row, key, keys);
         }
     }
 }
 
 /* For one head. */
-static void add_masked_values(const iop_kernels *k, const iop_product *all, const uint64_t *masks) {
+static void add_masked_values(const iop_kernels *k, iop_product *all, const uint64_t *masks) {
     for (int64_t row = 0; row < all->rows; row += RAGGED_ROWS)
         add_ragged_values(k, all, masks, row, iop_min(all->rows, row + RAGGED_ROWS));
 }
@@ -124,16 +127,17 @@ static void stream_tile(const iop_step *step, const iop_tile *tile) {
     const uint64_t from_first = tile->seen >> __builtin_ctzll(tile->seen);
     if (same_masks && (from_first & (from_first + 1)) == 0) {
         iop_product values = value_product(step, &band, tile->rows + IOP_KEY_TILE);
-        values.ahead = values.b_rows + keys;
-        for (int64_t key = __builtin_ctzll(tile->seen), end = IOP_KEY_TILE - __builtin_clzll(tile->seen); key < end;
-             key += keys)
-            add_values(plan->k, values, 0, unit->rows, key, iop_min(keys, end - key));
+        const int64_t end = IOP_KEY_TILE - __builtin_clzll(tile->seen);
+        for (int64_t key = __builtin_ctzll(tile->seen); key < end; key += keys) {
+            values.ahead = values.b_rows + key + keys;
+            add_values(plan->k, &values, 0, unit->rows, key, iop_min(keys, end - key));
+        }
         return;
     }
     for (band.heads = 1; band.head < unit->heads; band.head++, band.scores += unit->rows * IOP_KEY_TILE) {
         const void *rows[IOP_KEY_TILE];
         iop_rows_of_head(&plan->values, tile->rows + IOP_KEY_TILE, band.head, rows);
-        const iop_product values = value_product(step, &band, rows);
+        iop_product values = value_product(step, &band, rows);
         add_masked_values(plan->k, &values, tile->masks);
     }
 }
@@ -152,8 +156,10 @@ static void stage_head(const iop_step *step, const iop_tile *tile, const iop_til
     const iop_attention_plan *plan = step->plan;
     iop_rows_of_head(&plan->keys, tile->rows, head, s->keys);
     iop_rows_of_head(&plan->values, tile->rows + IOP_KEY_TILE, head, s->values);
-    if (step->method.widen_keys) iop_widen_rows(plan->k, &plan->keys, tile->seen, s->keys, step->scratch.keys);
-    if (step->method.widen_values) iop_widen_rows(plan->k, &plan->values, tile->seen, s->values, step->scratch.values);
+    const iop_step_method *m = &step->method;
+    if (m->stage_keys) iop_stage_rows(plan->k, &plan->keys, m->key_dtype, tile->seen, s->keys, step->scratch.keys);
+    if (m->stage_values)
+        iop_stage_rows(plan->k, &plan->values, m->value_dtype, tile->seen, s->values, step->scratch.values);
     if (!step->method.keys_in_place) {
         const int64_t columns = iop_round_up(IOP_KEY_TILE - __builtin_clzll(tile->seen), IOP_PANEL_COLUMNS);
         s->panels =

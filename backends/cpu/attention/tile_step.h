@@ -9,8 +9,8 @@
  */
 typedef struct iop_step_method {
     bool keys_in_place; /* by multiply_transposed; otherwise in panels */
-    bool widen_keys;
-    bool widen_values;
+    bool stage_keys;
+    bool stage_values;
     bool streaming;    /* few rows: all heads at once, straight from the cache in the order of its memory */
     bool spread;       /* see iop_tile_reader */
     int32_t key_dtype; /* as the kernels see them */
@@ -19,8 +19,8 @@ typedef struct iop_step_method {
 
 typedef struct iop_step_scratch {
     float *scores;
-    float *keys;
-    float *values;
+    char *keys;
+    char *values;
     void *panels;
 } iop_step_scratch;
 
