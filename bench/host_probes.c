@@ -1,6 +1,7 @@
 /* A CPU's probes: the loops of probe_loops.h on the threads that the library uses. */
 #include "probes.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "clock.h"
@@ -25,10 +26,12 @@ static const variant variants[] = {
     {PROBE_READ, {.streams = 1}},
     {PROBE_READ, {.streams = 2}},
     {PROBE_READ, {.streams = 4}},
+    {PROBE_READ, {.streams = 6}},
     {PROBE_READ, {.streams = 8}},
     {PROBE_READ, {.streams = 1, .prefetch = 2048}},
     {PROBE_READ, {.streams = 2, .prefetch = 1024}},
     {PROBE_READ, {.streams = 4, .prefetch = 512}},
+    {PROBE_READ, {.streams = 4, .prefetch = 2048}},
     {PROBE_READ, {.streams = 8, .prefetch = 512}},
     {PROBE_COPY, {.streams = 0}},
     {PROBE_COPY, {.streams = 1}},
@@ -91,18 +94,18 @@ static double run_variant(const probes *all, const variant *v, size_t footprint)
     size_t share = (footprint / threads / unit + 1) * unit;
     if (share > spacing) share = spacing;
     const size_t passes = share ? SHORTEST_PASS_BYTES / (share * threads) + 1 : 0;
-    double work = 0, start = 0;
-    OPENMP("omp parallel num_threads(all->threads)") {
-        /* Starting and waking the threads is not the machine's limit. */
+    double work = 0, start = INFINITY, end = 0;
+    /* The threads read the clock themselves: waking and joining them is not the machine's limit. */
+    OPENMP("omp parallel num_threads(all->threads) reduction(+ : work) reduction(min : start) reduction(max : end)") {
         OPENMP("omp barrier")
-        OPENMP("omp single")
-        start = clock_seconds();
-        OPENMP("omp for schedule(static, 1) reduction(+ : work)")
+        OPENMP("omp for schedule(static, 1) nowait")
         for (size_t thread = 0; thread < threads; thread++) {
+            start = fmin(start, clock_seconds());
             work += run_share(v, (char *)all->buffer.data + thread * spacing, share, passes);
+            end = clock_seconds();
         }
     }
-    return work / (clock_seconds() - start);
+    return work / (end - start);
 }
 
 int host_probes_run(const probes *all, probe_kind kind, size_t footprint, double rates[PROBE_MAX_VARIANTS]) {
