@@ -44,9 +44,9 @@ iop_gemm_scratch iop_take_gemm_scratch(iop_arena *arena, int64_t rows, int64_t d
 
 static void widen_x(const iop_kernels *k, const iop_gemm_block *block, int64_t first, int64_t depth, float *to) {
     const int64_t padded = iop_round_up(depth, IOP_DOT_DEPTH), stride = x_stride(depth),
-                  offset = first * iop_element_bytes(block->x.dtype);
+                  offset = first * iop_element_bytes(block->x_dtype);
     for (int64_t row = 0; row < block->rows; row++, to += stride) {
-        k->widen(block->x.dtype, depth, (const char *)iop_row_of(&block->x, row) + offset, to);
+        k->widen(block->x_dtype, depth, (const char *)block->x[row] + offset, to);
         memset(to + depth, 0, (size_t)(padded - depth) * sizeof *to);
         if (block->method == IOP_GEMM_STORED) k->reorder(block->weight->dtype, padded, to);
     }
@@ -158,7 +158,8 @@ static void multiply_in_strips(const iop_kernels *k, const iop_gemm_block *block
     }
 }
 
-void iop_gemm(const iop_kernels *k, const iop_gemm_block *block, const iop_gemm_scratch *scratch) {
+void iop_gemm(const iop_cpu *cpu, const iop_gemm_block *block, const iop_gemm_scratch *scratch) {
+    const iop_kernels *k = &cpu->kernels;
     if (block->method == IOP_GEMM_STORED)
         multiply_stored(k, block, scratch);
     else

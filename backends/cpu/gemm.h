@@ -23,8 +23,10 @@ typedef struct iop_gemm_scratch {
 
 typedef struct iop_gemm_block {
     iop_gemm_method method;
-    iop_rows x;
-    int64_t rows; /* at most iop_gemm_block_rows */
+    const void *const *x; /* where each row begins */
+    int32_t x_dtype;
+    int32_t activations; /* iop_activations */
+    int64_t rows;        /* at most iop_gemm_block_rows */
     const iop_weight *weight;
     int64_t matrix;
     int64_t first_column; /* a row of the weight, and a multiple of IOP_PANEL_COLUMNS */
@@ -39,6 +41,6 @@ int64_t iop_gemm_block_rows(iop_gemm_method method, int64_t rows, int64_t depth)
 /* For any method, and up to this many rows and this depth. */
 iop_gemm_scratch iop_take_gemm_scratch(iop_arena *arena, int64_t rows, int64_t depth);
 
-void iop_gemm(const iop_kernels *k, const iop_gemm_block *block, const iop_gemm_scratch *scratch);
+void iop_gemm(const iop_cpu *cpu, const iop_gemm_block *block, const iop_gemm_scratch *scratch);
 
 #endif

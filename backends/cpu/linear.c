@@ -41,10 +41,16 @@ static void compute_block(void *job, int64_t task, int32_t worker) {
     const int64_t matrix = task / p->row_blocks / p->column_blocks;
     const int64_t each = p->column_units / p->column_blocks, longer = p->column_units % p->column_blocks;
     const int64_t first_column = (column_block * each + iop_min(column_block, longer)) * LEAST_COLUMNS;
+    const int64_t rows = iop_min(p->block_rows, a->x.shape[0] - first_row);
+    const void *x[IOP_GEMM_MAX_ROWS];
+    for (int64_t row = 0; row < rows; row++)
+        x[row] = iop_at(&a->x, (first_row + row) * a->x.strides[0] + matrix * a->x.strides[1]);
     const iop_gemm_block block = {
         .method = p->method,
-        .x = {iop_at(&a->x, first_row * a->x.strides[0] + matrix * a->x.strides[1]), a->x.strides[0], a->x.dtype},
-        .rows = iop_min(p->block_rows, a->x.shape[0] - first_row),
+        .x = x,
+        .x_dtype = a->x.dtype,
+        .activations = a->activations,
+        .rows = rows,
         .weight = iop_weight_of(&a->weight),
         .matrix = matrix,
         .first_column = first_column,
@@ -52,7 +58,7 @@ static void compute_block(void *job, int64_t task, int32_t worker) {
     };
     iop_arena arena = iop_scratch_of(p->call, 0, worker);
     const iop_gemm_scratch scratch = take_scratch(a, &arena);
-    iop_gemm(iop_kernels_of(p->call), &block, &scratch);
+    iop_gemm(iop_cpu_of(p->call), &block, &scratch);
     store_block(iop_kernels_of(p->call), a, &block, first_row, scratch.sums);
 }
 

@@ -6,7 +6,7 @@
 
 int64_t iop_attend_scratch_bytes(const iop_attention_plan *plan);
 
-/* An iop_task_fn of the plan's tasks. It stores the results, or the piece's partial result. */
-void iop_attend(void *plan, int64_t task, int32_t worker);
+/* An iop_task_fn whose job is the plan. It stores the results, or the piece's partial result. */
+void iop_attend(void *job, int64_t task, int32_t worker);
 
 #endif
