@@ -1,0 +1,48 @@
+/* Cuts a product with a weight into tasks. Each computes one block of the result whole, so the threads change no sum.
+ */
+#ifndef IOP_CPU_PRODUCT_PLAN_H
+#define IOP_CPU_PRODUCT_PLAN_H
+
+#include "cpu/gemm.h"
+
+/* Blocks of columns begin at multiples of this. */
+#define IOP_COLUMN_UNIT INT64_C(32)
+
+typedef struct iop_span {
+    int64_t first;
+    int64_t count;
+} iop_span;
+
+/* In the bytes of runner.h, for `rows` rows and this many of the weight's matrices. */
+double iop_product_work(const iop_weight *weight, int64_t matrices, int64_t rows);
+
+/* Into how many blocks of at most `widest` to cut the columns, given that the rows and matrices make `others` tasks. */
+int64_t iop_column_blocks(const iop_call *call, double work, int64_t others, int64_t columns, int64_t widest);
+
+iop_span iop_column_block(int64_t columns, int64_t blocks, int64_t index);
+
+/* The same rows of x meet every matrix. */
+typedef struct iop_product_plan {
+    const iop_weight *weight;
+    iop_gemm_method method;
+    int64_t rows;
+    int64_t block_rows;
+    int64_t row_blocks;
+    int64_t column_blocks;
+    int64_t tasks;
+    double work;
+} iop_product_plan;
+
+iop_product_plan iop_plan_product(const iop_call *call, const iop_weight *weight, int64_t rows);
+
+/* A task's block, and in `rows` which rows it is. The caller fills in the block's x. */
+iop_gemm_block iop_product_block(const iop_product_plan *plan, int64_t task, iop_span *rows);
+
+/* Points the block at consecutive rows, through `list`, which has room for IOP_GEMM_MAX_ROWS. */
+void iop_set_block_rows(iop_gemm_block *block, const iop_rows *x, int64_t first, const void **list);
+
+/* Adds the columns of a bias [..., N] that begin at `offset` to each row of a block's sums. It may be absent. */
+void iop_add_bias(const iop_kernels *k, const iop_tensor *bias, int64_t offset, const iop_gemm_block *block,
+                  float *sums);
+
+#endif
