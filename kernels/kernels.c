@@ -24,6 +24,8 @@ static const iop_kernels generic = {
     .multiply_transposed = iop_uk_multiply_transposed_generic,
     .mask_scores = iop_uk_mask_scores_generic,
     .exponentiate = iop_uk_exponentiate_generic,
+    .sigmoid = iop_uk_sigmoid_generic,
+    .top_k = iop_uk_top_k_generic,
 };
 
 #if defined(__x86_64__)
@@ -46,6 +48,8 @@ static void use_avx2(iop_kernels *k) {
     k->multiply_transposed = iop_uk_multiply_transposed_avx2;
     k->mask_scores = iop_uk_mask_scores_avx2;
     k->exponentiate = iop_uk_exponentiate_avx2;
+    k->sigmoid = iop_uk_sigmoid_avx2;
+    k->top_k = iop_uk_top_k_avx2;
 }
 #endif
 

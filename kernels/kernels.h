@@ -137,6 +137,13 @@ typedef void iop_mask_scores_fn(int64_t rows, float *scores, const uint64_t *mas
 /* score = 2^(score - shifts[row]), within 1e-6 and exactly 0 for -infinity; sums[row] is their sum. */
 typedef void iop_exponentiate_fn(int64_t rows, float *scores, const float *shifts, float *sums);
 
+/* x[i] = 1 / (1 + e^-x[i]) */
+typedef void iop_sigmoid_fn(int64_t n, float *x);
+
+/* The indices of the k <= n largest values, best first. Ties go to the lower index, and NaN comes last. `scratch` has
+ * room for n, rounded up to a multiple of IOP_KEY_TILE. */
+typedef void iop_top_k_fn(int64_t n, const float *values, int64_t k, int32_t *indices, int32_t *scratch);
+
 typedef struct iop_kernels {
     iop_widen_fn *widen;
     iop_narrow_fn *narrow;
@@ -156,6 +163,8 @@ typedef struct iop_kernels {
     iop_multiply_fn *multiply_transposed;
     iop_mask_scores_fn *mask_scores;
     iop_exponentiate_fn *exponentiate;
+    iop_sigmoid_fn *sigmoid;
+    iop_top_k_fn *top_k;
 } iop_kernels;
 
 /* The fastest kernels that need no more than `features`, of isa.h. */

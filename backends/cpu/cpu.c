@@ -49,9 +49,10 @@ iop_status iop_answer(const iop_call *call, iop_op_info *info, const char *name,
 #define DRIVER(name)                                                                                                   \
     { #name, iop_cpu_##name##_query, iop_cpu_##name }
 static const iop_backend_op drivers[] = {
-    DRIVER(rope),        DRIVER(kv_write),  DRIVER(norm_rope_cache),  DRIVER(cache_gather),
-    DRIVER(cache_copy),  DRIVER(attention), DRIVER(merge_attention),  DRIVER(linear),
-    DRIVER(gather_rows), DRIVER(rms_norm),  DRIVER(gated_activation), DRIVER(scale_add),
+    DRIVER(rope),        DRIVER(kv_write),    DRIVER(norm_rope_cache),  DRIVER(cache_gather),
+    DRIVER(cache_copy),  DRIVER(attention),   DRIVER(merge_attention),  DRIVER(linear),
+    DRIVER(gather_rows), DRIVER(rms_norm),    DRIVER(gated_activation), DRIVER(scale_add),
+    DRIVER(moe_route),   DRIVER(moe_experts), DRIVER(mla_preprocess),   DRIVER(mla_attention),
 };
 
 const iop_backend *iop_cpu_backend(const iop_host *host) {

@@ -27,6 +27,10 @@ iop_driver_fn iop_cpu_gather_rows_query, iop_cpu_gather_rows;
 iop_driver_fn iop_cpu_rms_norm_query, iop_cpu_rms_norm;
 iop_driver_fn iop_cpu_gated_activation_query, iop_cpu_gated_activation;
 iop_driver_fn iop_cpu_scale_add_query, iop_cpu_scale_add;
+iop_driver_fn iop_cpu_moe_route_query, iop_cpu_moe_route;
+iop_driver_fn iop_cpu_moe_experts_query, iop_cpu_moe_experts;
+iop_driver_fn iop_cpu_mla_preprocess_query, iop_cpu_mla_preprocess;
+iop_driver_fn iop_cpu_mla_attention_query, iop_cpu_mla_attention;
 
 /* Values that a driver widens on its stack at a time. */
 #define IOP_PIECE INT64_C(1024)

@@ -29,8 +29,9 @@ typedef struct iop_gemm_block {
     int64_t rows;        /* at most iop_gemm_block_rows */
     const iop_weight *weight;
     int64_t matrix;
-    int64_t first_column; /* a row of the weight, and a multiple of IOP_PANEL_COLUMNS */
-    int64_t columns;      /* at most IOP_GEMM_MAX_COLUMNS */
+    int64_t first_column;    /* a row of the weight, and a multiple of IOP_PANEL_COLUMNS */
+    int64_t columns;         /* at most IOP_GEMM_MAX_COLUMNS */
+    const int32_t *sum_bias; /* with an x of i8: added to the integer sums, by the weight's row; may be NULL */
 } iop_gemm_block;
 
 iop_gemm_method iop_gemm_method_for(const iop_cpu *cpu, const iop_weight *weight, int64_t rows);

@@ -53,6 +53,12 @@ void iop_set_block_rows(iop_gemm_block *block, const iop_rows *x, int64_t first,
     block->x_dtype = x->dtype;
 }
 
+void iop_copy_sums(const iop_gemm_block *block, const float *sums, float *rows, int64_t stride) {
+    for (int64_t row = 0; row < block->rows; row++)
+        memcpy(rows + row * stride + block->first_column, sums + row * IOP_GEMM_SUM_STRIDE,
+               (size_t)block->columns * sizeof *sums);
+}
+
 void iop_add_bias(const iop_kernels *k, const iop_tensor *bias, int64_t offset, const iop_gemm_block *block,
                   float *sums) {
     if (!iop_present(bias)) return;

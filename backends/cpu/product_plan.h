@@ -41,6 +41,9 @@ iop_gemm_block iop_product_block(const iop_product_plan *plan, int64_t task, iop
 /* Points the block at consecutive rows, through `list`, which has room for IOP_GEMM_MAX_ROWS. */
 void iop_set_block_rows(iop_gemm_block *block, const iop_rows *x, int64_t first, const void **list);
 
+/* Copies a block's sums to its columns of f32 rows. */
+void iop_copy_sums(const iop_gemm_block *block, const float *sums, float *rows, int64_t stride);
+
 /* Adds the columns of a bias [..., N] that begin at `offset` to each row of a block's sums. It may be absent. */
 void iop_add_bias(const iop_kernels *k, const iop_tensor *bias, int64_t offset, const iop_gemm_block *block,
                   float *sums);

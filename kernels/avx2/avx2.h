@@ -21,5 +21,7 @@ iop_multiply_fn iop_uk_multiply_transposed_avx2;
 iop_reorder_fn iop_uk_reorder_avx2;
 iop_mask_scores_fn iop_uk_mask_scores_avx2;
 iop_exponentiate_fn iop_uk_exponentiate_avx2;
+iop_sigmoid_fn iop_uk_sigmoid_avx2;
+iop_top_k_fn iop_uk_top_k_avx2;
 
 #endif

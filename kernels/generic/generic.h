@@ -21,5 +21,7 @@ iop_multiply_fn iop_uk_multiply_transposed_generic;
 iop_reorder_fn iop_uk_reorder_generic;
 iop_mask_scores_fn iop_uk_mask_scores_generic;
 iop_exponentiate_fn iop_uk_exponentiate_generic;
+iop_sigmoid_fn iop_uk_sigmoid_generic;
+iop_top_k_fn iop_uk_top_k_generic;
 
 #endif

@@ -28,26 +28,34 @@ int64_t iop_attend_scratch_bytes(const iop_attention_plan *plan) {
     return arena.used;
 }
 
+static void load_scaled(const iop_kernels *k, const iop_tensor *q, iop_row_place place, double factor, float *to) {
+    k->widen(q->dtype, q->shape[2], iop_at(q, place.token * q->strides[0] + place.head * q->strides[1]), to);
+    k->scale(q->shape[2], (float)factor, to);
+}
+
 /* The queries carry every factor that all keys share, and the change to powers of two. */
 static void load_queries(const iop_attention_plan *plan, const iop_unit *unit, const iop_step_method *method,
                          float *to) {
     const iop_attention_args *a = plan->a;
-    const int64_t size = plan->keys.size, padded = iop_round_up(size, IOP_DOT_DEPTH);
+    const int64_t size = plan->key_size, padded = iop_round_up(size, IOP_DOT_DEPTH);
+    const double scale = a->scale * M_LOG2E * iop_operand_factor(method->key_dtype);
     for (int64_t row = 0; row < iop_unit_rows(unit); row++, to += plan->query_stride) {
         const iop_row_place place = iop_place_of_row(plan, unit, row);
-        double factor = a->scale * M_LOG2E * iop_operand_factor(method->key_dtype);
+        double factor = scale;
         if (a->k_scale.rank == 1) factor *= iop_float_at(&a->k_scale, iop_scale_offset(&a->k_scale, 0, place.key_head));
-        plan->k->widen(a->q.dtype, size, iop_at(&a->q, place.token * a->q.strides[0] + place.head * a->q.strides[1]),
-                       to);
+        if (plan->latent) {
+            if (a->q.dtype == IOP_I8) factor /= iop_float_at(&plan->latent->q_latent_scale, place.head);
+            load_scaled(plan->k, &plan->latent->q_rope, place, scale, to + plan->keys.size);
+        }
+        load_scaled(plan->k, &a->q, place, factor, to);
         if (padded > size) memset(to + size, 0, (size_t)(padded - size) * sizeof *to);
-        plan->k->scale(padded, (float)factor, to);
         if (method->keys_in_place) plan->k->reorder(method->key_dtype, padded, to);
     }
 }
 
 /* Undoes the order and the factor with which the kernels read the values. */
 static void restore_values(const iop_attention_plan *plan, int32_t dtype, float *partial, int64_t rows) {
-    const int64_t size = iop_round_up(plan->values.size, IOP_PANEL_COLUMNS);
+    const int64_t size = iop_round_up(plan->value_size, IOP_PANEL_COLUMNS);
     for (int64_t row = 0; row < rows; row++, partial += plan->out_stride) {
         plan->k->reorder(dtype, size, partial);
         if (iop_operand_factor(dtype) != 1) plan->k->scale(size, iop_operand_factor(dtype), partial);

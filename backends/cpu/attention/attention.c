@@ -33,18 +33,41 @@ static void clear_padding_rows(const iop_attention_args *a) {
     }
 }
 
+static iop_status answer(iop_attention_plan plan, const char *name, iop_op_info *info) {
+    return iop_answer(plan.call, info, name, plan.shared_bytes, iop_attend_scratch_bytes(&plan));
+}
+
+static iop_status run(iop_attention_plan plan) {
+    iop_plan_attention(&plan);
+    const iop_phase phases[] = {{iop_attend, plan.task_count},
+                                {merge_pieces, plan.split_unit_count * merge_tasks_per_unit(&plan)}};
+    iop_run_phases(plan.call, plan.threads, &plan, phases, plan.split_unit_count ? 2 : 1);
+    clear_padding_rows(plan.a);
+    return IOP_OK;
+}
+
 iop_status iop_cpu_attention_query(const iop_call *call, iop_op_info *info) {
-    const iop_attention_plan plan = iop_size_attention(call, call->args);
-    return iop_answer(call, info, "attention", plan.shared_bytes, iop_attend_scratch_bytes(&plan));
+    return answer(iop_size_attention(call, call->args, NULL), "attention", info);
 }
 
 iop_status iop_cpu_attention(const iop_call *call, iop_op_info *info) {
     (void)info;
-    iop_attention_plan plan = iop_size_attention(call, call->args);
-    iop_plan_attention(&plan);
-    const iop_phase phases[] = {{iop_attend, plan.task_count},
-                                {merge_pieces, plan.split_unit_count * merge_tasks_per_unit(&plan)}};
-    iop_run_phases(call, plan.threads, &plan, phases, plan.split_unit_count ? 2 : 1);
-    clear_padding_rows(plan.a);
-    return IOP_OK;
+    return run(iop_size_attention(call, call->args, NULL));
+}
+
+static iop_attention_args as_attention(const iop_mla_attention_args *latent) {
+    iop_attention_args a = iop_mla_as_attention(latent);
+    a.k_scale = a.v_scale = latent->latent_scale;
+    return a;
+}
+
+iop_status iop_cpu_mla_attention_query(const iop_call *call, iop_op_info *info) {
+    const iop_attention_args a = as_attention(call->args);
+    return answer(iop_size_attention(call, &a, call->args), "mla_attention", info);
+}
+
+iop_status iop_cpu_mla_attention(const iop_call *call, iop_op_info *info) {
+    (void)info;
+    const iop_attention_args a = as_attention(call->args);
+    return run(iop_size_attention(call, &a, call->args));
 }

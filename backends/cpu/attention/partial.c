@@ -19,7 +19,7 @@ static void merge_last_two(iop_merge_tree *tree) {
         const iop_row_softmax *from = iop_softmax_of(plan, right, row);
         const float shift = into->shift > from->shift ? into->shift : from->shift;
         const float left_factor = correction(into->shift, shift), right_factor = correction(from->shift, shift);
-        plan->k->blend(iop_round_up(plan->values.size, IOP_PANEL_COLUMNS), right_factor, right + row * plan->out_stride,
+        plan->k->blend(iop_round_up(plan->value_size, IOP_PANEL_COLUMNS), right_factor, right + row * plan->out_stride,
                        left_factor, left + row * plan->out_stride);
         *into = (iop_row_softmax){shift, left_factor * into->total + right_factor * from->total};
     }
@@ -62,8 +62,8 @@ void iop_store_results(const iop_attention_plan *plan, const iop_unit *unit, int
         if (a->v_scale.rank == 1) factor *= iop_float_at(&a->v_scale, iop_scale_offset(&a->v_scale, 0, place.key_head));
 
         float *values = partial + row * plan->out_stride;
-        plan->k->scale(iop_round_up(plan->values.size, IOP_PANEL_COLUMNS), factor, values);
-        plan->k->narrow(a->out.dtype, plan->values.size, values,
+        plan->k->scale(iop_round_up(plan->value_size, IOP_PANEL_COLUMNS), factor, values);
+        plan->k->narrow(a->out.dtype, plan->value_size, values,
                         iop_at(&a->out, place.token * a->out.strides[0] + place.head * a->out.strides[1]));
         if (iop_present(&a->lse))
             iop_set_float(&a->lse, place.token * a->lse.strides[0] + place.head,

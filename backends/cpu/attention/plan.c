@@ -12,16 +12,16 @@
 #define ROW_PADDING 16 /* keeps rows out of each other's cache sets */
 #define LOAD_COST 4    /* reading a key takes about as long as this many rows' products with it */
 
-static iop_kv_source source_of(const iop_tensor *tensor, const iop_tensor *scale) {
+static iop_kv_source source_of(const iop_tensor *tensor, bool headless) {
     const int32_t heads = tensor->rank - 2;
-    const int64_t bytes = iop_element_bytes(tensor->dtype);
-    return (iop_kv_source){tensor, scale, iop_row_length(tensor),
+    const int64_t bytes = iop_element_bytes(tensor->dtype), piece = iop_row_length(tensor);
+    return (iop_kv_source){tensor, headless ? tensor->shape[heads] * piece : piece, piece,
                            tensor->shape[heads - 1] > 1 ? tensor->strides[heads - 1] * bytes : 0,
                            tensor->shape[heads] > 1 ? tensor->strides[heads] * bytes : 0};
 }
 
 static int64_t rows_per_unit(const iop_attention_plan *plan) {
-    const int64_t fitting = UNIT_FLOATS / (plan->keys.size + plan->values.size) / TILE_ROWS * TILE_ROWS;
+    const int64_t fitting = UNIT_FLOATS / (plan->key_size + plan->value_size) / TILE_ROWS * TILE_ROWS;
     return iop_max(LEAST_ROWS, iop_min(MOST_ROWS, fitting));
 }
 
@@ -30,22 +30,31 @@ static int64_t floats_bound(const iop_attention_plan *plan, int64_t stride) {
     return iop_min(plan->most_rows * stride, iop_max(UNIT_FLOATS + MOST_ROWS * 2 * ROW_PADDING, LEAST_ROWS * stride));
 }
 
-iop_attention_plan iop_size_attention(const iop_call *call, const iop_attention_args *a) {
+iop_attention_plan iop_size_attention(const iop_call *call, const iop_attention_args *a,
+                                      const iop_mla_attention_args *latent) {
     const bool paged = iop_present(&a->k_cache);
     iop_attention_plan plan = {
         .call = call,
         .a = a,
         .k = iop_kernels_of(call),
-        .keys = source_of(paged ? &a->k_cache : &a->k, &a->k_scale),
-        .values = source_of(paged ? &a->v_cache : &a->v, &a->v_scale),
-        .key_heads = paged ? a->k_cache.shape[2] : a->k.shape[1],
+        .latent = latent,
+        .keys = source_of(paged ? &a->k_cache : &a->k, latent),
+        .values = source_of(latent  ? &latent->rope_cache
+                            : paged ? &a->v_cache
+                                    : &a->v,
+                            latent),
+        .key_heads = latent  ? 1
+                     : paged ? a->k_cache.shape[2]
+                             : a->k.shape[1],
     };
+    plan.key_size = plan.keys.size + (latent ? plan.values.size : 0);
+    plan.value_size = latent ? plan.keys.size : plan.values.size;
     const int64_t tokens = a->q.shape[0], all_rows = tokens * a->q.shape[1];
     plan.group = a->q.shape[1] / plan.key_heads;
     plan.most_rows = iop_min(MOST_ROWS, all_rows);
-    plan.query_stride = iop_round_up(plan.keys.size, IOP_DOT_DEPTH) + ROW_PADDING;
+    plan.query_stride = iop_round_up(plan.key_size, IOP_DOT_DEPTH) + ROW_PADDING;
     plan.query_floats = floats_bound(&plan, plan.query_stride);
-    plan.out_stride = iop_round_up(plan.values.size, IOP_PANEL_COLUMNS) + ROW_PADDING;
+    plan.out_stride = iop_round_up(plan.value_size, IOP_PANEL_COLUMNS) + ROW_PADDING;
     plan.partial_floats = floats_bound(&plan, plan.out_stride);
     plan.most_partials =
         call->threads > 1 && a->max_kv_len > IOP_SEGMENT_KEYS ? PARTIALS_PER_THREAD * call->threads : 0;
@@ -85,7 +94,7 @@ static int64_t count_pieces(const iop_unit *unit, int64_t piece_keys) {
 
 /* In the bytes of runner.h. */
 static double work_per_key(const iop_attention_plan *plan, const iop_unit *unit) {
-    const int64_t products = unit->heads * (unit->rows + LOAD_COST) * (plan->keys.size + plan->values.size);
+    const int64_t products = unit->heads * (unit->rows + LOAD_COST) * (plan->key_size + plan->value_size);
     return (double)products / IOP_PRODUCTS_PER_BYTE;
 }
 

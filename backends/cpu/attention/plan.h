@@ -31,12 +31,12 @@ typedef struct iop_attention_task {
     int64_t piece;
 } iop_attention_task;
 
-/* The keys or the values, paged or contiguous. */
+/* Rows of keys or values, paged or contiguous. */
 typedef struct iop_kv_source {
     const iop_tensor *tensor;
-    const iop_tensor *scale;
     int64_t size;
-    int64_t row_bytes; /* strides */
+    int64_t piece_size; /* less than `size` in an NZ cache, whose pieces are head_bytes apart */
+    int64_t row_bytes;  /* strides */
     int64_t head_bytes;
 } iop_kv_source;
 
@@ -44,8 +44,12 @@ typedef struct iop_attention_plan {
     const iop_call *call;
     const iop_attention_args *a;
     const iop_kernels *k;
+    /* With latent attention, a key is a row of `keys` and then one of `values`, and the first of those is the value. */
+    const iop_mla_attention_args *latent;
     iop_kv_source keys;
     iop_kv_source values;
+    int64_t key_size;
+    int64_t value_size;
     int64_t key_heads;
     int64_t group; /* query heads for each key head */
 
@@ -70,7 +74,8 @@ typedef struct iop_attention_plan {
 } iop_attention_plan;
 
 /* Everything but the tasks. Reads no data; with a workspace, also places the shared arrays in it. */
-iop_attention_plan iop_size_attention(const iop_call *call, const iop_attention_args *a);
+iop_attention_plan iop_size_attention(const iop_call *call, const iop_attention_args *a,
+                                      const iop_mla_attention_args *latent);
 
 /* Reads the lengths, and fills in the units and tasks. */
 void iop_plan_attention(iop_attention_plan *plan);

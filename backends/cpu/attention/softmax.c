@@ -57,7 +57,7 @@ void iop_weigh_keys(const iop_step *step, const iop_tile *tile, const iop_band *
             softmax->shift = shifts[row];
         } else if (shifts[row] > softmax->shift + SLACK) {
             const float correction = exp2f(softmax->shift - shifts[row]);
-            plan->k->scale(iop_round_up(plan->values.size, IOP_PANEL_COLUMNS), correction,
+            plan->k->scale(iop_round_up(plan->value_size, IOP_PANEL_COLUMNS), correction,
                            partial + row * plan->out_stride);
             *softmax = (iop_row_softmax){shifts[row], softmax->total * correction};
         }

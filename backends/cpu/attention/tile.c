@@ -115,23 +115,29 @@ void iop_rows_of_head(const iop_kv_source *source, const void *const *first_head
         rows[column] = (const char *)first_head[column] + offset;
 }
 
-void iop_stage_rows(const iop_kernels *k, const iop_kv_source *source, int32_t dtype, uint64_t seen, const void **rows,
-                    char *memory) {
-    const int64_t bytes = iop_element_bytes(dtype), stride = iop_staged_stride(source) * bytes;
-    const size_t length = (size_t)(source->size * bytes),
-                 padding = (size_t)(-source->size & (IOP_PANEL_COLUMNS - 1)) * (size_t)bytes;
-    const char *stand_in = memory + __builtin_ctzll(seen) * stride;
-    for (int column = 0; column < IOP_KEY_TILE; column++, memory += stride) {
-        if (!(seen >> column & 1)) {
-            rows[column] = stand_in;
-            continue;
-        }
+static void stage_row(const iop_kernels *k, const iop_kv_source *source, int32_t dtype, const char *from, char *to) {
+    const int64_t piece_bytes = source->piece_size * iop_element_bytes(dtype);
+    for (int64_t done = 0; done < source->size; done += source->piece_size, to += piece_bytes) {
+        if (done) from += source->head_bytes;
         if (dtype == source->tensor->dtype)
-            memcpy(memory, rows[column], length);
+            memcpy(to, from, (size_t)piece_bytes);
         else
-            k->widen(source->tensor->dtype, source->size, rows[column], (float *)memory);
-        if (padding) memset(memory + length, 0, padding);
-        rows[column] = memory;
+            k->widen(source->tensor->dtype, source->piece_size, from, (float *)to);
+    }
+}
+
+void iop_stage_rows(const iop_kernels *k, const iop_kv_source *source, uint64_t seen, const iop_staging *staging,
+                    int64_t first, const void **rows) {
+    const int64_t bytes = iop_element_bytes(staging->dtype), stride = iop_staged_stride(staging->size) * bytes;
+    const int64_t padding = first + source->size == staging->size ? -staging->size & (IOP_PANEL_COLUMNS - 1) : 0;
+    char *row = staging->memory;
+    const char *stand_in = row + __builtin_ctzll(seen) * stride;
+    for (int column = 0; column < IOP_KEY_TILE; column++, row += stride, seen >>= 1) {
+        if (seen & 1) {
+            stage_row(k, source, staging->dtype, rows[column], row + first * bytes);
+            if (padding) memset(row + staging->size * bytes, 0, (size_t)(padding * bytes));
+        }
+        rows[column] = seen & 1 ? row : stand_in;
     }
 }
 

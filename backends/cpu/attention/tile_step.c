@@ -12,9 +12,14 @@ iop_step_method iop_step_method_for(const iop_attention_plan *plan, const iop_un
     const int32_t key_dtype = plan->keys.tensor->dtype, value_dtype = plan->values.tensor->dtype;
     const int64_t sequence_rows = unit->sequence.q_len * plan->group;
     iop_step_method m = {.keys_in_place = iop_reads_keys_in_place(plan, &unit->sequence)};
+    if (plan->latent) {
+        m.stage_keys = true; /* which joins their two parts, and serves as the values too */
+        m.key_dtype = m.value_dtype = key_dtype == value_dtype ? key_dtype : IOP_F32;
+        return m;
+    }
     const bool few_rows = sequence_rows <= MOST_STREAMING_ROWS;
-    m.stage_keys = iop_element_bytes(key_dtype) == 1 && (!m.keys_in_place || plan->keys.size % IOP_DOT_DEPTH != 0);
-    m.stage_values = !few_rows || plan->values.size % IOP_PANEL_COLUMNS != 0;
+    m.stage_keys = iop_element_bytes(key_dtype) == 1 && (!m.keys_in_place || plan->key_size % IOP_DOT_DEPTH != 0);
+    m.stage_values = !few_rows || plan->value_size % IOP_PANEL_COLUMNS != 0;
     m.streaming = m.keys_in_place && !m.stage_keys && !m.stage_values;
     m.spread = m.streaming && !iop_cpu_of(plan->call)->batch_invariant && !iop_present(&plan->a->alibi_slopes);
     m.key_dtype = m.stage_keys ? IOP_F32 : key_dtype;
@@ -25,9 +30,9 @@ iop_step_method iop_step_method_for(const iop_attention_plan *plan, const iop_un
 iop_step_scratch iop_take_step_scratch(const iop_attention_plan *plan, iop_arena *arena) {
     iop_step_scratch s;
     s.scores = iop_take_floats(arena, plan->most_rows * IOP_KEY_TILE);
-    s.panels = iop_take_floats(arena, IOP_KEY_TILE * iop_round_up(plan->keys.size, IOP_PANEL_DEPTH));
-    s.values = iop_take(arena, IOP_KEY_TILE * iop_staged_stride(&plan->values), sizeof(float));
-    s.keys = iop_take(arena, IOP_KEY_TILE * iop_staged_stride(&plan->keys), sizeof(float));
+    s.panels = iop_take_floats(arena, IOP_KEY_TILE * iop_round_up(plan->key_size, IOP_PANEL_DEPTH));
+    s.values = iop_take(arena, IOP_KEY_TILE * iop_staged_stride(plan->value_size), sizeof(float));
+    s.keys = iop_take(arena, IOP_KEY_TILE * iop_staged_stride(plan->key_size), sizeof(float));
     return s;
 }
 
@@ -37,7 +42,7 @@ static iop_product score_product(const iop_step *step, const iop_band *band, uin
     return (iop_product){.heads = band->heads,
                          .rows = band->rows,
                          .columns = iop_round_up(columns, step->method.keys_in_place ? 4 : IOP_PANEL_COLUMNS),
-                         .depth = plan->keys.size,
+                         .depth = plan->key_size,
                          .a = step->queries + iop_band_start(step->unit, band) * plan->query_stride,
                          .a_stride = plan->query_stride,
                          .c = band->scores,
@@ -50,7 +55,7 @@ static iop_product value_product(const iop_step *step, const iop_band *band, con
     const iop_attention_plan *plan = step->plan;
     return (iop_product){.heads = band->heads,
                          .rows = band->rows,
-                         .columns = iop_round_up(plan->values.size, IOP_PANEL_COLUMNS),
+                         .columns = iop_round_up(plan->value_size, IOP_PANEL_COLUMNS),
                          .depth = IOP_KEY_TILE,
                          .a = band->scores,
                          .a_stride = IOP_KEY_TILE,
@@ -107,7 +112,7 @@ static void add_masked_values(const iop_kernels *k, iop_product *all, const uint
 static void stream_tile(const iop_step *step, const iop_tile *tile) {
     const iop_attention_plan *plan = step->plan;
     const iop_unit *unit = step->unit;
-    const int64_t key_bytes = unit->heads * plan->values.size * iop_element_bytes(step->method.value_dtype);
+    const int64_t key_bytes = unit->heads * plan->value_size * iop_element_bytes(step->method.value_dtype);
     int64_t keys = 4;
     while (keys < IOP_KEY_TILE && 2 * keys * key_bytes <= STREAMING_BYTES)
         keys *= 2;
@@ -157,13 +162,15 @@ static void stage_head(const iop_step *step, const iop_tile *tile, const iop_til
     iop_rows_of_head(&plan->keys, tile->rows, head, s->keys);
     iop_rows_of_head(&plan->values, tile->rows + IOP_KEY_TILE, head, s->values);
     const iop_step_method *m = &step->method;
-    if (m->stage_keys) iop_stage_rows(plan->k, &plan->keys, m->key_dtype, tile->seen, s->keys, step->scratch.keys);
-    if (m->stage_values)
-        iop_stage_rows(plan->k, &plan->values, m->value_dtype, tile->seen, s->values, step->scratch.values);
+    const iop_staging keys = {step->scratch.keys, plan->key_size, m->key_dtype};
+    const iop_staging values = {step->scratch.values, plan->value_size, m->value_dtype};
+    if (m->stage_keys) iop_stage_rows(plan->k, &plan->keys, tile->seen, &keys, 0, s->keys);
+    if (plan->latent) iop_stage_rows(plan->k, &plan->values, tile->seen, &keys, plan->keys.size, s->values);
+    if (m->stage_values) iop_stage_rows(plan->k, &plan->values, tile->seen, &values, 0, s->values);
     if (!step->method.keys_in_place) {
         const int64_t columns = iop_round_up(IOP_KEY_TILE - __builtin_clzll(tile->seen), IOP_PANEL_COLUMNS);
         s->panels =
-            iop_pack_panels(plan->k, step->method.key_dtype, plan->keys.size, columns, s->keys, step->scratch.panels);
+            iop_pack_panels(plan->k, step->method.key_dtype, plan->key_size, columns, s->keys, step->scratch.panels);
     }
     const bool last = head + 1 == step->unit->heads;
     s->upcoming_count = last && !next->seen ? 0 : IOP_KEY_TILE;
@@ -201,7 +208,7 @@ static void attend_band(const iop_step *step, const iop_tile *tile, const staged
     }
     iop_weigh_keys(step, tile, band);
 
-    iop_product values = value_product(step, band, s->values);
+    iop_product values = value_product(step, band, plan->latent ? s->keys : s->values);
     if (seen_by_all == IOP_ALL_KEYS) {
         values.upcoming = upcoming_for(step, band, &plan->values, s->upcoming_values, s->upcoming_count);
         plan->k->multiply_rows(&values);

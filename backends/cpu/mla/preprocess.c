@@ -1,0 +1,233 @@
+#include "cpu/mla/preprocess.h"
+
+#include "cpu/cache_rows.h"
+#include "cpu/packing.h"
+
+#define BATCH_TOKENS IOP_GEMM_MAX_ROWS
+
+static void take_projection(iop_arena *shared, int64_t tokens, bool quantised, iop_mla_projection *p) {
+    p->codes = iop_take(shared, quantised ? tokens * p->weight->columns : 0, 1);
+    p->steps = iop_take_floats(shared, tokens);
+    p->result = iop_take_floats(shared, tokens * p->weight->rows);
+}
+
+static iop_mla_preprocessing start_preprocessing(const iop_call *call) {
+    const iop_mla_preprocess_args *a = call->args;
+    iop_mla_preprocessing p = {
+        .call = call,
+        .a = a,
+        .k = iop_kernels_of(call),
+        .rank = iop_present(&a->q_norm) ? a->q_norm.shape[0] : 0,
+        .latent = a->kv_norm.shape[0],
+        .rotary = a->rope_cache.shape[2] * a->rope_cache.shape[3],
+        .down = {.weight = iop_weight_of(&a->w_down),
+                 .bias = &a->w_down_bias,
+                 .input_scale = &a->x_scale,
+                 .input_offset = &a->x_offset},
+        .up = {.weight = iop_weight_of(&a->w_up),
+               .bias = &a->w_up_bias,
+               .input_scale = &a->q_scale,
+               .input_offset = &a->q_offset},
+    };
+    p.plain = p.up.weight->rows / a->q_heads - p.rotary;
+    const int64_t tokens = iop_min(BATCH_TOKENS, a->x.shape[0]);
+    iop_arena shared = {call->workspace, 0};
+    take_projection(&shared, tokens, a->quant_mode, &p.down);
+    take_projection(&shared, tokens, a->quant_mode, &p.up);
+    p.angles = iop_take_floats(&shared, tokens * p.rotary);
+    p.rotated = iop_take(&shared, tokens, sizeof(bool));
+    p.shared_bytes = shared.used;
+    return p;
+}
+
+static int64_t longest_input(const iop_mla_preprocessing *p) {
+    return iop_max(p->a->x.shape[1], p->rank);
+}
+
+static iop_gemm_scratch take_gemm_scratch(const iop_mla_preprocessing *p, iop_arena *arena) {
+    return iop_take_gemm_scratch(arena, p->a->x.shape[0], longest_input(p));
+}
+
+/* Two rows of any of a token's lengths. */
+typedef struct row_buffers {
+    float *first;
+    float *second;
+} row_buffers;
+
+static row_buffers take_row_buffers(const iop_mla_preprocessing *p, iop_arena *arena) {
+    const int64_t length = iop_max(longest_input(p), p->latent);
+    row_buffers b;
+    b.first = iop_take_floats(arena, length);
+    b.second = iop_take_floats(arena, length);
+    return b;
+}
+
+void iop_mla_saturate(int64_t n, const float *values, float factor, float divisor, float offset, int8_t *codes) {
+    const float rounder = 0x1.8p23f; /* adding it rounds to an integer, which is left in the low bits */
+    for (int64_t i = 0; i < n; i++) {
+        float value = values[i] * factor / divisor + offset;
+        value = value == value ? value : 0; /* NOLINT(misc-redundant-expression): unlike isnan, this vectorises */
+        value = value > -128 ? value : -128;
+        value = value < 127 ? value : 127;
+        codes[i] = (int8_t)(uint8_t)iop_f32_bits(value + rounder);
+    }
+}
+
+/* A row with a value that is not finite gets a step of NaN, which spoils its results and no others. */
+static void quantize_input(const iop_mla_preprocessing *p, const iop_mla_projection *projection, int64_t index,
+                           float *buffer) {
+    const int64_t n = projection->weight->columns;
+    p->k->widen(projection->input.dtype, n, iop_row_of(&projection->input, index), buffer);
+    uint32_t unordered = 0;
+    for (int64_t i = 0; i < n; i++)
+        unordered |= (iop_f32_bits(buffer[i]) & INT32_MAX) > iop_f32_bits(INFINITY);
+    const bool per_token = p->a->quant_mode == IOP_QUANT_PER_TOKEN;
+    const float step =
+        per_token ? p->k->max_magnitude(n, buffer) / IOP_I8_MAX : iop_float_at(projection->input_scale, 0);
+    const float offset = iop_present(projection->input_offset) ? iop_float_at(projection->input_offset, 0) : 0;
+    iop_mla_saturate(n, buffer, 1, step, offset, projection->codes + index * n);
+    projection->steps[index] = unordered ? NAN : per_token ? step : 1;
+}
+
+static void quantize_x(void *job, int64_t index, int32_t worker) {
+    const iop_mla_preprocessing *p = job;
+    iop_arena arena = iop_scratch_of(p->call, p->shared_bytes, worker);
+    quantize_input(p, &p->down, index, take_row_buffers(p, &arena).first);
+}
+
+static void project(const iop_mla_preprocessing *p, const iop_mla_projection *projection, int64_t task,
+                    int32_t worker) {
+    const bool quantised = p->a->quant_mode != IOP_QUANT_NONE;
+    iop_arena arena = iop_scratch_of(p->call, p->shared_bytes, worker);
+    const iop_gemm_scratch scratch = take_gemm_scratch(p, &arena);
+    iop_span rows;
+    iop_gemm_block block = iop_product_block(&projection->plan, task, &rows);
+    const iop_rows codes = {projection->codes, projection->weight->columns, IOP_I8};
+    const void *list[IOP_GEMM_MAX_ROWS];
+    iop_set_block_rows(&block, quantised ? &codes : &projection->input, rows.first, list);
+    block.activations = quantised ? IOP_ACTIVATIONS_INT8 : p->a->activations;
+    block.sum_bias = projection->bias->data;
+    iop_gemm(iop_cpu_of(p->call), &block, &scratch);
+    for (int64_t row = 0; quantised && row < rows.count; row++)
+        p->k->scale(block.columns, projection->steps[rows.first + row], scratch.sums + row * IOP_GEMM_SUM_STRIDE);
+    iop_copy_sums(&block, scratch.sums, projection->result + rows.first * projection->weight->rows,
+                  projection->weight->rows);
+}
+
+static void project_down(void *job, int64_t task, int32_t worker) {
+    const iop_mla_preprocessing *p = job;
+    project(p, &p->down, task, worker);
+}
+
+static void project_up(void *job, int64_t task, int32_t worker) {
+    const iop_mla_preprocessing *p = job;
+    project(p, &p->up, task, worker);
+}
+
+static void find_angles(const iop_mla_preprocessing *p, int64_t index) {
+    const iop_mla_preprocess_args *a = p->a;
+    const int64_t token = p->batch.first + index, pairs = p->rotary / 2;
+    float *angles = p->angles + index * p->rotary;
+    const int64_t position = iop_present(&a->positions) ? iop_index_at(&a->positions, token) : 0;
+    p->rotated[index] = position >= 0;
+    if (iop_present(&a->cos)) {
+        p->k->widen(a->cos.dtype, pairs, iop_at(&a->cos, token * a->cos.strides[0]), angles);
+        p->k->widen(a->sin.dtype, pairs, iop_at(&a->sin, token * a->sin.strides[0]), angles + pairs);
+    } else if (position >= 0) {
+        p->k->widen(a->cos_sin_table.dtype, p->rotary,
+                    iop_at(&a->cos_sin_table, position * a->cos_sin_table.strides[0]), angles);
+    }
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): written through the rows */
+void iop_mla_rotate(const iop_mla_preprocessing *p, int64_t index, float *values) {
+    const float *cos = p->angles + index * p->rotary;
+    const iop_rows head = {values, 0, IOP_F32};
+    const iop_rotation rotation = {.heads = 1,
+                                   .size = p->rotary,
+                                   .pairs = p->rotary / 2,
+                                   .x = head,
+                                   .out = head,
+                                   .cos = cos,
+                                   .sin = cos + p->rotary / 2,
+                                   .style = p->a->style};
+    if (p->rotated[index]) p->k->rope(&rotation);
+}
+
+static void normalize(const iop_mla_preprocessing *p, iop_rows row, const iop_tensor *weight, const iop_tensor *bias,
+                      const row_buffers *b) {
+    iop_norm norm = {.rows = 1, .length = weight->shape[0], .x = row, .out = row, .eps = (float)p->a->eps};
+    norm.weight = iop_floats_of(p->k, weight, 0, norm.length, b->first);
+    if (bias && iop_present(bias)) norm.bias = iop_floats_of(p->k, bias, 0, norm.length, b->second);
+    p->k->rms_norm(&norm);
+}
+
+static void store_if_wanted(const iop_kernels *k, const iop_tensor *out, int64_t token, const float *values) {
+    if (iop_present(out)) k->narrow(out->dtype, out->shape[1], values, iop_at(out, token * out->strides[0]));
+}
+
+/* An NZ cache's pieces stand for heads, which share the one scale. */
+static void store_in_cache(const iop_kernels *k, const iop_tensor *cache, iop_tensor scale, int64_t slot,
+                           const iop_rows *row) {
+    scale.strides[0] = 0;
+    if (slot >= 0) iop_store_slot(k, &(iop_rows){row->data, cache->shape[3], IOP_F32}, cache, &scale, slot, NULL);
+}
+
+static void finish_token(void *job, int64_t index, int32_t worker) {
+    const iop_mla_preprocessing *p = job;
+    const iop_mla_preprocess_args *a = p->a;
+    iop_arena arena = iop_scratch_of(p->call, p->shared_bytes, worker);
+    const row_buffers b = take_row_buffers(p, &arena);
+    const int64_t token = p->batch.first + index, slot = iop_index_at(&a->slots, token);
+    float *key = p->down.result + index * p->down.weight->rows + (a->kv_first ? 0 : p->rank);
+    const iop_rows latent = {key, 0, IOP_F32}, k_rope = {key + p->latent, 0, IOP_F32};
+    find_angles(p, index);
+    normalize(p, latent, &a->kv_norm, NULL, &b);
+    iop_mla_rotate(p, index, k_rope.data);
+    store_if_wanted(p->k, &a->latent, token, latent.data);
+    store_if_wanted(p->k, &a->k_rope, token, k_rope.data);
+    store_in_cache(p->k, &a->latent_cache, a->latent_scale, slot, &latent);
+    store_in_cache(p->k, &a->rope_cache, (iop_tensor){0}, slot, &k_rope);
+    if (p->rank) {
+        const iop_rows compressed = {iop_row_of(&p->up.input, index), 0, IOP_F32};
+        normalize(p, compressed, &a->q_norm, &a->q_norm_bias, &b);
+        store_if_wanted(p->k, &a->q_compressed, token, compressed.data);
+    }
+    if (a->quant_mode) quantize_input(p, &p->up, index, b.first);
+}
+
+iop_status iop_cpu_mla_preprocess_query(const iop_call *call, iop_op_info *info) {
+    const iop_mla_preprocessing p = start_preprocessing(call);
+    iop_arena products = {0}, tokens = {0}; /* the phases take turns at the same scratch */
+    take_gemm_scratch(&p, &products);
+    take_row_buffers(&p, &tokens);
+    if (iop_require_dense(call, p.down.weight) != IOP_OK || iop_require_dense(call, p.up.weight) != IOP_OK)
+        return IOP_ERR_UNSUPPORTED;
+    return iop_answer(call, info, "mla_preprocess", p.shared_bytes,
+                      iop_max(iop_max(products.used, tokens.used), iop_mla_head_scratch_bytes(&p)));
+}
+
+iop_status iop_cpu_mla_preprocess(const iop_call *call, iop_op_info *info) {
+    (void)info;
+    iop_mla_preprocessing p = start_preprocessing(call);
+    const iop_tensor *x = &p.a->x;
+    const int64_t tokens = x->shape[0], each = iop_ceil_div(tokens, iop_ceil_div(tokens, BATCH_TOKENS));
+    for (; p.batch.first < tokens; p.batch.first += each) {
+        p.batch.count = iop_min(each, tokens - p.batch.first);
+        p.down.input = p.up.input = (iop_rows){iop_at(x, p.batch.first * x->strides[0]), x->strides[0], x->dtype};
+        if (p.rank)
+            p.up.input =
+                (iop_rows){p.down.result + (p.a->kv_first ? p.latent + p.rotary : 0), p.down.weight->rows, IOP_F32};
+        p.down.plan = iop_plan_product(call, p.down.weight, p.batch.count);
+        p.up.plan = iop_plan_product(call, p.up.weight, p.batch.count);
+        const iop_phase phases[] = {{quantize_x, p.batch.count},
+                                    {project_down, p.down.plan.tasks},
+                                    {finish_token, p.batch.count},
+                                    {project_up, p.up.plan.tasks},
+                                    {iop_mla_finish_head, p.a->q_heads}};
+        const int32_t skipped = p.a->quant_mode ? 0 : 1;
+        iop_run_phases(call, iop_useful_threads(call, p.down.plan.work + p.up.plan.work), &p, phases + skipped,
+                       (int32_t)IOP_COUNT(phases) - skipped);
+    }
+    return IOP_OK;
+}
