@@ -9,6 +9,9 @@
 
 #define IOP_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
+/* States what validation has already made sure of, for the compiler and the analyser. */
+#define IOP_ASSUME(condition) ((condition) ? (void)0 : __builtin_unreachable())
+
 static inline int64_t iop_min(int64_t a, int64_t b) {
     return a < b ? a : b;
 }
@@ -18,6 +21,7 @@ static inline int64_t iop_max(int64_t a, int64_t b) {
 }
 
 static inline int64_t iop_ceil_div(int64_t a, int64_t b) {
+    IOP_ASSUME(b > 0);
     return a / b + (a % b > 0);
 }
 

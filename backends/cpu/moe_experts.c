@@ -221,6 +221,7 @@ iop_status iop_cpu_moe_experts_query(const iop_call *call, iop_op_info *info) {
 
 iop_status iop_cpu_moe_experts(const iop_call *call, iop_op_info *info) {
     (void)info;
+    IOP_ASSUME(call->workspace);
     mixture m = start_mixture(call);
     const int64_t tokens = m.a->x.shape[0], each = iop_ceil_div(tokens, iop_ceil_div(tokens, m.batch_tokens));
     for (; m.batch.first < tokens; m.batch.first += each) {

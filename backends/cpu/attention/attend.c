@@ -67,6 +67,7 @@ void iop_attend(void *job, int64_t task, int32_t worker) {
     const iop_unit *unit = plan->tasks[task].unit;
     const int64_t piece = plan->tasks[task].piece, rows = iop_unit_rows(unit);
     iop_arena arena = iop_scratch_of(plan->call, plan->shared_bytes, worker);
+    IOP_ASSUME(arena.memory);
     const scratch s = take_scratch(plan, &arena);
     iop_step step = {.plan = plan,
                      .unit = unit,
