@@ -6,7 +6,7 @@ from pathlib import Path
 from programs import CASES, ProgramTest, available_isas, run
 
 # Exactly the cases that the cpu backend does not support.
-CPU_LACKS = ["mla_*/*", "moe_*/*", "linear/fp8-*", "linear/int4-*", "linear/int8*", "linear/mxfp4*"]
+CPU_LACKS = ["mla_preprocess/per-*", *(f"[lm][io]*/{name}*" for name in ("fp8-", "int4-", "int8", "mxfp4"))]
 
 
 class Conformance(ProgramTest):
