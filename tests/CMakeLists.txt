@@ -15,7 +15,7 @@ function(inferop_add_test name)
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS "${test_LABELS}")
 endfunction()
 
-foreach(folder support unit tools cuda)
+foreach(folder support unit quantised tools cuda)
     if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
         add_subdirectory(${folder})
     endif()

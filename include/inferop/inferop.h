@@ -11,6 +11,7 @@
 #include "linear.h"
 #include "mla.h"
 #include "moe.h"
+#include "quantize.h"
 #include "reflect.h"
 #include "rope.h"
 #include "tensor.h"
