@@ -13,7 +13,8 @@ endif()
 add_library(inferop::inferop ALIAS inferop)
 
 file(GLOB library_sources CONFIGURE_DEPENDS
-    src/*.c src/ops/*.c src/rotary/*.c backends/reference/*.c backends/cpu/*.c backends/cpu/attention/*.c backends/cpu/mla/*.c)
+    src/*.c src/ops/*.c src/rotary/*.c backends/reference/*.c backends/cpu/*.c backends/cpu/attention/*.c
+    backends/cpu/quantised/*.c backends/cpu/mla/*.c)
 target_sources(inferop PRIVATE ${library_sources})
 target_include_directories(inferop PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src backends)
 target_link_libraries(inferop PRIVATE PkgConfig::CJSON Threads::Threads m)

@@ -29,6 +29,7 @@ static iop_status create(const iop_host *host, const iop_context_options *option
     iop_cpu *cpu = malloc(sizeof *cpu);
     if (!cpu) return host->fail(IOP_ERR_NO_MEMORY, "cannot allocate the cpu backend");
     iop_kernels_init(&cpu->kernels, chosen->features);
+    iop_quantised_kernels_init(&cpu->quantised, chosen->features);
     cpu->isa = chosen->name;
     cpu->batch_invariant = options->batch_invariant;
     instance->state = cpu;

@@ -6,9 +6,11 @@
 #include "common/tensor_access.h"
 #include "cpu/runner.h"
 #include "kernels.h"
+#include "quantised.h"
 
 typedef struct iop_cpu {
     iop_kernels kernels;
+    iop_quantised_kernels quantised;
     const char *isa;
     bool batch_invariant;
 } iop_cpu;

@@ -1,16 +1,26 @@
 #include "cpu/packing.h"
+#include "cpu/quantised/layout.h"
+
+static void read_values(const iop_kernels *k, const iop_weight *table, int64_t id, int64_t first, int64_t n,
+                        float *to) {
+    if (table->format != IOP_FORMAT_DENSE) {
+        iop_dequantise_row(k, table, 0, id, first, n, to);
+        return;
+    }
+    union {
+        float wide[IOP_PIECE];
+        uint16_t narrow[IOP_PIECE];
+    } stored;
+    iop_read_weight_row(table, 0, id, first, n, &stored);
+    k->widen(table->dtype, n, &stored, to);
+}
 
 static void gather_row(const iop_kernels *k, const iop_gather_rows_args *a, int64_t id, char *to) {
     const iop_weight *table = iop_weight_of(&a->table);
     for (int64_t first = 0; first < table->columns; first += IOP_PIECE) {
         const int64_t n = iop_min(IOP_PIECE, table->columns - first);
-        union {
-            float wide[IOP_PIECE];
-            uint16_t narrow[IOP_PIECE];
-        } stored;
         float values[IOP_PIECE];
-        iop_read_weight_row(table, 0, id, first, n, &stored);
-        k->widen(table->dtype, n, &stored, values);
+        read_values(k, table, id, first, n, values);
         if (a->scale.value != 1) k->scale(n, (float)a->scale.value, values);
         k->narrow(a->out.dtype, n, values, to + first * iop_element_bytes(a->out.dtype));
     }
@@ -30,9 +40,7 @@ static void gather_tokens(const iop_call *call, const void *job, int64_t first, 
 }
 
 iop_status iop_cpu_gather_rows_query(const iop_call *call, iop_op_info *info) {
-    const iop_gather_rows_args *a = call->args;
-    const iop_status status = iop_require_dense(call, iop_weight_of(&a->table));
-    return status == IOP_OK ? iop_answer(call, info, "gather_rows", 0, 0) : status;
+    return iop_answer(call, info, "gather_rows", 0, 0);
 }
 
 iop_status iop_cpu_gather_rows(const iop_call *call, iop_op_info *info) {

@@ -1,18 +1,20 @@
 #include "cpu/gemm.h"
 
 #include "cpu/packing.h"
+#include "cpu/quantised/product.h"
 
-#define TILE_ROWS 6                /* up to this many rows meet each weight while it is in a register */
-#define MOST_ROWS_AS_STORED 12     /* beyond this, repacking pays */
-#define X_FLOATS INT64_C(49152)    /* the widened block of x, which stays in the second-level cache */
-#define MOST_DEPTH INT64_C(1024)   /* of a block of more than a tile's rows */
-#define STRIP_BYTES INT64_C(65536) /* the weights that all rows meet before the next ones */
-#define X_PADDING 16               /* keeps the rows of x out of each other's cache sets */
+#define TILE_ROWS 6                        /* up to this many rows meet each weight while it is in a register */
+#define MOST_ROWS_AS_STORED 12             /* beyond this, repacking pays */
+#define X_FLOATS (IOP_GEMM_MAX_ROWS * 512) /* the part of IOP_GEMM_X_BYTES that dense products use */
+#define MOST_DEPTH INT64_C(1024)           /* of a block of more than a tile's rows */
+#define STRIP_BYTES INT64_C(65536)         /* the weights that all rows meet before the next ones */
+#define X_PADDING 16                       /* keeps the rows of x out of each other's cache sets */
 #define STORED_STREAMS 4
 #define STORED_PREFETCH_BYTES 512
 
 iop_gemm_method iop_gemm_method_for(const iop_cpu *cpu, const iop_weight *weight, int64_t rows) {
     if (weight->packed) return IOP_GEMM_PACKED;
+    if (weight->format != IOP_FORMAT_DENSE) return IOP_GEMM_REPACKED;
     return cpu->batch_invariant || rows <= MOST_ROWS_AS_STORED ? IOP_GEMM_STORED : IOP_GEMM_REPACKED;
 }
 
@@ -34,11 +36,14 @@ int64_t iop_gemm_block_rows(iop_gemm_method method, int64_t rows, int64_t depth)
 
 iop_gemm_scratch iop_take_gemm_scratch(iop_arena *arena, int64_t rows, int64_t depth) {
     rows = iop_min(rows, IOP_GEMM_MAX_ROWS);
-    const int64_t most_x = iop_max(X_FLOATS + IOP_GEMM_MAX_ROWS * X_PADDING, MOST_ROWS_AS_STORED * x_stride(depth));
+    depth = iop_round_up(depth, IOP_STEP_DEPTH);
+    const int64_t most_x = iop_max(IOP_GEMM_X_BYTES / (int64_t)sizeof(float) + IOP_GEMM_MAX_ROWS * X_PADDING,
+                                   MOST_ROWS_AS_STORED * x_stride(depth));
     iop_gemm_scratch scratch;
     scratch.x = iop_take_floats(arena, iop_min(rows * x_stride(depth), most_x));
     scratch.sums = iop_take_floats(arena, rows * IOP_GEMM_SUM_STRIDE);
-    scratch.panels = iop_take(arena, rows > MOST_ROWS_AS_STORED ? STRIP_BYTES : 0, 1);
+    const int64_t decoded_bytes = iop_min(depth, IOP_DECODED_DEPTH) * IOP_PANEL_COLUMNS * (int64_t)sizeof(float);
+    scratch.panels = iop_take(arena, rows > MOST_ROWS_AS_STORED ? STRIP_BYTES : decoded_bytes, 1);
     return scratch;
 }
 
@@ -160,7 +165,11 @@ static void multiply_in_strips(const iop_kernels *k, const iop_gemm_block *block
 
 void iop_gemm(const iop_cpu *cpu, const iop_gemm_block *block, const iop_gemm_scratch *scratch) {
     const iop_kernels *k = &cpu->kernels;
-    if (block->method == IOP_GEMM_STORED)
+    if (block->x_dtype == IOP_I8)
+        iop_multiply_integers(cpu, block, scratch);
+    else if (block->weight->format != IOP_FORMAT_DENSE)
+        iop_multiply_quantised(cpu, block, scratch);
+    else if (block->method == IOP_GEMM_STORED)
         multiply_stored(k, block, scratch);
     else
         multiply_in_strips(k, block, scratch);

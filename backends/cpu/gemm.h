@@ -7,8 +7,10 @@
 #define IOP_GEMM_MAX_ROWS INT64_C(96)
 #define IOP_GEMM_MAX_COLUMNS INT64_C(512)
 #define IOP_GEMM_SUM_STRIDE (IOP_GEMM_MAX_COLUMNS + 16) /* not a power of two, so that rows share no cache sets */
+#define IOP_GEMM_X_BYTES INT64_C(212992) /* of a block's x at a time, which stays in the second-level cache */
 
-/* The order of the sums follows from the method, so all blocks of a call use one. */
+/* The order of the sums follows from the method, so all blocks of a call use one. With a quantised weight and float
+ * activations it also follows from the block's rows, unless the context is batch-invariant. */
 typedef enum iop_gemm_method {
     IOP_GEMM_PACKED,   /* the weight is in panels already */
     IOP_GEMM_REPACKED, /* each block of the stored weight is put in panels first */
@@ -29,9 +31,12 @@ typedef struct iop_gemm_block {
     int64_t rows;        /* at most iop_gemm_block_rows */
     const iop_weight *weight;
     int64_t matrix;
-    int64_t first_column;    /* a row of the weight, and a multiple of IOP_PANEL_COLUMNS */
-    int64_t columns;         /* at most IOP_GEMM_MAX_COLUMNS */
-    const int32_t *sum_bias; /* with an x of i8: added to the integer sums, by the weight's row; may be NULL */
+    int64_t first_column; /* a row of the weight, and a multiple of IOP_PANEL_COLUMNS */
+    int64_t columns;      /* at most IOP_GEMM_MAX_COLUMNS */
+
+    /* x may also be IOP_I8 if the weight is int8 with one scale a row. A sum is then the exact integer one, plus this
+     * bias of the weight's row if there is one, times the scale. */
+    const int32_t *sum_bias;
 } iop_gemm_block;
 
 iop_gemm_method iop_gemm_method_for(const iop_cpu *cpu, const iop_weight *weight, int64_t rows);

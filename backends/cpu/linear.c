@@ -1,4 +1,3 @@
-#include "cpu/packing.h"
 #include "cpu/product_plan.h"
 
 typedef struct linear_job {
@@ -36,8 +35,6 @@ iop_status iop_cpu_linear_query(const iop_call *call, iop_op_info *info) {
     static const char *const names[] = {"linear_packed", "linear_repacked", "linear_stored"};
     const iop_linear_args *a = call->args;
     const iop_weight *weight = iop_weight_of(&a->weight);
-    const iop_status status = iop_require_dense(call, weight);
-    if (status != IOP_OK) return status;
     iop_arena arena = {0};
     take_scratch(a, &arena);
     return iop_answer(call, info, names[iop_gemm_method_for(iop_cpu_of(call), weight, a->x.shape[0])], 0, arena.used);

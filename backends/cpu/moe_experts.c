@@ -214,8 +214,6 @@ iop_status iop_cpu_moe_experts_query(const iop_call *call, iop_op_info *info) {
     const mixture m = start_mixture(call);
     iop_arena arena = {0};
     take_scratch(&m, &arena);
-    if (iop_require_dense(call, m.gate_up.weight) != IOP_OK || iop_require_dense(call, m.down.weight) != IOP_OK)
-        return IOP_ERR_UNSUPPORTED;
     return iop_answer(call, info, "moe_experts", m.shared_bytes, arena.used);
 }
 

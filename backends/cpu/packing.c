@@ -1,5 +1,7 @@
 #include "cpu/packing.h"
 
+#include "cpu/quantised/packer.h"
+
 static int64_t padded_rows(const iop_weight *weight) {
     return iop_round_up(weight->rows, IOP_PANEL_COLUMNS);
 }
@@ -78,6 +80,11 @@ static void pack_panels(const iop_call *call, const void *job, int64_t first, in
         const int64_t matrix = t->piece->first_matrix + index / t->panels;
         const int64_t start = (t->first_panel + index % t->panels) * IOP_PANEL_COLUMNS,
                       stop = start + IOP_PANEL_COLUMNS;
+        if (t->weight->format != IOP_FORMAT_DENSE) {
+            iop_pack_code_rows(iop_cpu_of(call), t->weight, t->piece, matrix, iop_max(start, t->piece->first_row),
+                               iop_min(stop, t->end_row));
+            continue;
+        }
         if (start >= t->piece->first_row && stop <= t->end_row) {
             const void *rows[IOP_PANEL_COLUMNS];
             for (int64_t row = start; row < stop; row++)
@@ -99,13 +106,16 @@ static void unpack_rows(const iop_call *call, const void *job, int64_t first, in
     const int64_t rows = t->piece->weight.shape[1];
     for (int64_t index = first; index < end; index++) {
         const int64_t matrix = t->piece->first_matrix + index / rows, row = t->piece->first_row + index % rows;
-        iop_read_weight_row(t->weight, matrix, row, 0, t->weight->columns, piece_row(t->piece, matrix, row));
+        if (t->weight->format != IOP_FORMAT_DENSE)
+            iop_unpack_code_row(t->weight, t->piece, matrix, row);
+        else
+            iop_read_weight_row(t->weight, matrix, row, 0, t->weight->columns, piece_row(t->piece, matrix, row));
     }
 }
 
 static size_t packed_size(void *state, const iop_weight *weight) {
     (void)state;
-    if (weight->format != IOP_FORMAT_DENSE) return 0;
+    if (weight->format != IOP_FORMAT_DENSE) return iop_packed_code_bytes(weight);
     return (size_t)(IOP_PANEL_PLANES * all_panels(weight).plane_stride * iop_element_bytes(weight->dtype));
 }
 
@@ -123,8 +133,3 @@ static iop_status unpack(const iop_call *call, const iop_weight *weight, const i
 }
 
 const iop_backend_packer iop_cpu_packer = {sizeof iop_cpu_packer, packed_size, pack, unpack};
-
-iop_status iop_require_dense(const iop_call *call, const iop_weight *weight) {
-    if (weight->format == IOP_FORMAT_DENSE) return IOP_OK;
-    return call->host->fail(IOP_ERR_UNSUPPORTED, "backend cpu takes only weights of format dense");
-}

@@ -1,4 +1,5 @@
-/* Weights in the cpu backend's own layout: each matrix, transposed, in the panels of panels.h. */
+/* Dense weights in the cpu backend's own layout: each matrix, transposed, in the panels of panels.h. The packer hands
+ * the other formats to quantised/packer.h. */
 #ifndef IOP_CPU_PACKING_H
 #define IOP_CPU_PACKING_H
 
@@ -22,8 +23,5 @@ static inline const void *iop_stored_row(const iop_weight *weight, int64_t matri
     const iop_weight_piece *piece = iop_piece_of_row(weight, matrix, row);
     return iop_at(&piece->weight, iop_piece_row_offset(piece, matrix, row) + first);
 }
-
-/* Fails as unsupported unless the weight is dense. */
-iop_status iop_require_dense(const iop_call *call, const iop_weight *weight);
 
 #endif

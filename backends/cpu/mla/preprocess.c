@@ -201,8 +201,6 @@ iop_status iop_cpu_mla_preprocess_query(const iop_call *call, iop_op_info *info)
     iop_arena products = {0}, tokens = {0}; /* the phases take turns at the same scratch */
     take_gemm_scratch(&p, &products);
     take_row_buffers(&p, &tokens);
-    if (iop_require_dense(call, p.down.weight) != IOP_OK || iop_require_dense(call, p.up.weight) != IOP_OK)
-        return IOP_ERR_UNSUPPORTED;
     return iop_answer(call, info, "mla_preprocess", p.shared_bytes,
                       iop_max(iop_max(products.used, tokens.used), iop_mla_head_scratch_bytes(&p)));
 }

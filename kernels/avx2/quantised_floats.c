@@ -1,0 +1,112 @@
+/* Quantised panels as floats: decoded into memory, or in registers for a product with a few rows. */
+#include "avx2/quantised_tiles.h"
+
+#define FLOAT_TILE_ROWS 2
+
+#define WITH_FORMAT(format, function, ...)                                                                             \
+    ((format) == IOP_FORMAT_INT8   ? function(IOP_FORMAT_INT8, __VA_ARGS__)                                            \
+     : (format) == IOP_FORMAT_FP8  ? function(IOP_FORMAT_FP8, __VA_ARGS__)                                             \
+     : (format) == IOP_FORMAT_INT4 ? function(IOP_FORMAT_INT4, __VA_ARGS__)                                            \
+                                   : function(IOP_FORMAT_MXFP4, __VA_ARGS__))
+
+/* 1/256 of the values, by way of f16 as in widen_bytes. */
+INLINE sixteen decode_fp8(__m256i pairs, int64_t odd) {
+    const __m256i shifted = _mm256_maddubs_epi16(_mm256_set1_epi16(odd ? INT16_MIN : 0x80), pairs);
+    const __m256i carried = _mm256_add_epi16(shifted, _mm256_set1_epi16(0x80));
+    const __m256i halves = _mm256_xor_si256(shifted, _mm256_and_si256(carried, _mm256_set1_epi16(0x4000)));
+    return (sixteen){_mm256_cvtph_ps(_mm256_castsi256_si128(halves)),
+                     _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1))};
+}
+
+INLINE __m256 decode_integers(int32_t format, const uint8_t *quarter, int64_t k, int64_t half) {
+    if (format == IOP_FORMAT_INT8) {
+        const __m256i pairs = _mm256_cvtepi8_epi16(load_128(quarter + k / 2 * 32 + half * 16));
+        return _mm256_cvtepi32_ps(k % 2 ? _mm256_srai_epi32(pairs, 16)
+                                        : _mm256_madd_epi16(pairs, _mm256_set1_epi32(1)));
+    }
+    const __m256i codes = load_256(quarter + half * 32);
+    if (format == IOP_FORMAT_INT4)
+        return _mm256_cvtepi32_ps(_mm256_and_si256(_mm256_srli_epi32(codes, (int)(4 * k)), _mm256_set1_epi32(15)));
+    const __m256i bytes = nibbles_of(format, codes, k % 2, 0);
+    return _mm256_cvtepi32_ps(_mm256_srai_epi32(_mm256_slli_epi32(bytes, (int)(24 - k / 2 * 8)), 24));
+}
+
+/* The values at depth k of a quarter, without their scales. */
+INLINE sixteen decode_line(int32_t format, const uint8_t *quarter, int64_t k, sixteen negated_zeros) {
+    if (format == IOP_FORMAT_FP8) return decode_fp8(load_256(quarter + k / 2 * 32), k % 2);
+    const sixteen values = {decode_integers(format, quarter, k, 0), decode_integers(format, quarter, k, 1)};
+    return format == IOP_FORMAT_INT4 ? plus(values, negated_zeros) : values;
+}
+
+INLINE sixteen zeros_of(int32_t format, const iop_code_panel *b, int64_t group) {
+    return format == IOP_FORMAT_INT4 ? load_negated_zeros(b, group, 0) : all_lanes(0);
+}
+
+INLINE sixteen scales_of(int32_t format, const iop_code_panel *b, int64_t group) {
+    const sixteen scales = load_scales(format, b, group);
+    return format == IOP_FORMAT_FP8 ? times(scales, all_lanes(256)) : scales;
+}
+
+INLINE void decode_panel(int32_t format, iop_code_panel b, int64_t steps, iop_panels to) {
+    float *round = to.data;
+    for (iop_step_span span = {0}; iop_next_span(&b, steps, IOP_FLOAT_SPAN_STEPS, &span);) {
+        const sixteen scales = scales_of(format, &b, span.group), zeros = zeros_of(format, &b, span.group);
+        for (int64_t step = span.first; step < span.end; step++) {
+            for (int64_t plane = 0; plane < IOP_PANEL_PLANES; plane++, round += IOP_PANEL_STEP) {
+                const uint8_t *quarter = b.codes + plane * b.plane_bytes + step * iop_quarter_bytes(format);
+                UNROLL for (int64_t k = 0; k < IOP_QUARTER_DEPTH; k++)
+                    store_16(IOP_F32, round + iop_panel_offset(&to, k, 0),
+                             times(decode_line(format, quarter, k, zeros), scales));
+            }
+        }
+    }
+}
+
+void iop_uk_decode_panel_avx2(const iop_code_panel *panel, int64_t steps, const iop_panels *to) {
+    WITH_FORMAT(panel->format, decode_panel, *panel, steps, *to);
+}
+
+/* Even and odd depths have their own sums, since one chain would wait on itself. */
+INLINE void add_quarter(int32_t format, int64_t rows, const uint8_t *quarter, sixteen zeros, const float *x,
+                        int64_t x_stride, sixteen sums[][2]) {
+    UNROLL for (int64_t k = 0; k < IOP_QUARTER_DEPTH; k++) {
+        const sixteen values = decode_line(format, quarter, k, zeros);
+        UNROLL for (int64_t row = 0; row < rows; row++) sums[row][k % 2] =
+            times_plus(values, all_lanes(x[row * x_stride + k]), sums[row][k % 2]);
+    }
+}
+
+INLINE void float_tile(int32_t format, int64_t rows, const iop_code_product *p, int64_t first_row,
+                       code_walk *shared_walk) {
+    code_walk walk = *shared_walk;
+    const int64_t x_stride = p->a_bytes / (int64_t)sizeof(float);
+    const float *x = (const float *)p->a + first_row * x_stride;
+    for (iop_step_span span = {0}; iop_next_span(&p->b, p->steps, IOP_FLOAT_SPAN_STEPS, &span);) {
+        const sixteen zeros = zeros_of(format, &p->b, span.group);
+        sixteen sums[FLOAT_TILE_ROWS][2];
+        UNROLL for (int64_t row = 0; row < rows; row++) sums[row][0] = sums[row][1] = all_lanes(0);
+        for (int64_t step = span.first; step < span.end; step++) {
+            for (int64_t plane = 0; plane < IOP_PANEL_PLANES; plane++, x += IOP_QUARTER_DEPTH) {
+                prefetch_quarter(format, &walk, plane);
+                add_quarter(format, rows, walk.codes + plane * walk.plane_bytes, zeros, x, x_stride, sums);
+            }
+            finish_step(format, &walk);
+        }
+        const sixteen scales = scales_of(format, &p->b, span.group);
+        UNROLL for (int64_t row = 0; row < rows; row++)
+            add_to_row(c_row(p, first_row + row), plus(sums[row][0], sums[row][1]), scales);
+    }
+    shared_walk->ahead = walk.ahead;
+}
+
+INLINE void multiply_floats(int32_t format, const iop_code_product *p) {
+    code_walk walk = start_walk(format, p, FLOAT_TILE_ROWS);
+    int64_t row = 0;
+    for (; row + FLOAT_TILE_ROWS <= p->rows; row += FLOAT_TILE_ROWS)
+        float_tile(format, FLOAT_TILE_ROWS, p, row, &walk);
+    if (row < p->rows) float_tile(format, 1, p, row, &walk);
+}
+
+void iop_uk_multiply_floats_avx2(const iop_code_product *product) {
+    WITH_FORMAT(product->b.format, multiply_floats, product);
+}

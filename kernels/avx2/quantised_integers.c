@@ -1,0 +1,123 @@
+/* Products of integer weights with 8-bit activations. */
+#include "avx2/quantised_tiles.h"
+
+#define NARROW_TILE_ROWS 4
+
+INLINE const char *a_row(const iop_code_product *p, int64_t row) {
+    return (const char *)p->a + row * p->a_bytes;
+}
+
+INLINE sixteen to_floats(__m256i low, __m256i high) {
+    return (sixteen){_mm256_cvtepi32_ps(low), _mm256_cvtepi32_ps(high)};
+}
+
+void iop_uk_multiply_wide_avx2(const iop_code_product *product) {
+    const iop_code_product *p = product;
+    code_walk walk = start_walk(IOP_FORMAT_INT8, p, WIDE_TILE_ROWS);
+    for (int64_t first_row = 0; first_row < p->rows; first_row += WIDE_TILE_ROWS) {
+        const int64_t rows = iop_min(WIDE_TILE_ROWS, p->rows - first_row);
+        walk.codes = p->b.codes;
+        for (iop_step_span span = {0}; iop_next_span(&p->b, p->steps, IOP_INTEGER_SPAN_STEPS, &span);) {
+            __m256i sums[2 * WIDE_TILE_ROWS];
+            const char *a = a_row(p, first_row) + span.first * WIDE_STEP_BYTES;
+            iop_avx2_wide_tiles[rows - 1](&walk, a, p->a_bytes, span.end - span.first, sums);
+            const sixteen scales = load_scales(IOP_FORMAT_INT8, &p->b, span.group);
+            for (int64_t row = 0; row < rows; row++, a += p->a_bytes)
+                add_to_row(c_row(p, first_row + row), times(to_floats(sums[2 * row], sums[2 * row + 1]), scales),
+                           all_lanes(((const iop_wide_step *)a)->scale));
+        }
+    }
+}
+
+void iop_uk_sum_wide_avx2(const iop_code_product *product) {
+    const iop_code_product *p = product;
+    code_walk walk = start_walk(IOP_FORMAT_INT8, p, WIDE_TILE_ROWS);
+    for (int64_t first_row = 0; first_row < p->rows; first_row += WIDE_TILE_ROWS) {
+        const int64_t rows = iop_min(WIDE_TILE_ROWS, p->rows - first_row);
+        __m256i sums[2 * WIDE_TILE_ROWS];
+        walk.codes = p->b.codes;
+        iop_avx2_wide_tiles[rows - 1](&walk, a_row(p, first_row), p->a_bytes, p->steps, sums);
+        for (int64_t row = 0; row < rows; row++)
+            memcpy((int32_t *)p->c + (first_row + row) * p->c_stride, &sums[2 * row], 2 * sizeof *sums);
+    }
+}
+
+INLINE __m256i broadcast_32_bits(const void *from) {
+    int32_t bits;
+    memcpy(&bits, from, sizeof bits);
+    return _mm256_set1_epi32(bits);
+}
+
+/* A lane takes 16 products in 16 bits. It may wrap on the way, but with the offset taken out it ends within
+ * 16 * 12 * 127. */
+INLINE void sum_narrow_step(int32_t format, int64_t rows, const code_walk *walk, const iop_narrow_step *const *x,
+                            __m256i sums[][2]) {
+    UNROLL for (int64_t row = 0; row < rows; row++) sums[row][0] = sums[row][1] = broadcast_32_bits(x[row]->offsets);
+    UNROLL for (int64_t plane = 0; plane < IOP_PANEL_PLANES; plane++) {
+        const uint8_t *line = walk->codes + plane * walk->plane_bytes;
+        prefetch_quarter(format, walk, plane);
+        UNROLL for (int64_t odd = 0; odd < 2; odd++) {
+            const __m256i low = nibbles_of(format, load_256(line), odd, IOP_DOUBLED_E2M1_MAX);
+            const __m256i high = nibbles_of(format, load_256(line + 32), odd, IOP_DOUBLED_E2M1_MAX);
+            UNROLL for (int64_t row = 0; row < rows; row++) {
+                const __m256i four = broadcast_32_bits(x[row]->codes + 8 * plane + 4 * odd);
+                sums[row][0] = _mm256_add_epi16(sums[row][0], _mm256_maddubs_epi16(low, four));
+                PIN(sums[row][0]);
+                sums[row][1] = _mm256_add_epi16(sums[row][1], _mm256_maddubs_epi16(high, four));
+                PIN(sums[row][1]);
+            }
+        }
+    }
+}
+
+INLINE void narrow_tile(int32_t format, bool with_zeros, int64_t rows, const iop_code_product *p, int64_t first_row,
+                        code_walk *shared_walk) {
+    const iop_code_panel b = p->b;
+    code_walk walk = *shared_walk;
+    const iop_narrow_step *x[NARROW_TILE_ROWS];
+    sixteen totals[NARROW_TILE_ROWS], scales = all_lanes(0), zeros = all_lanes(0);
+    UNROLL for (int64_t row = 0; row < rows; row++) {
+        x[row] = (const iop_narrow_step *)a_row(p, first_row + row);
+        totals[row] = load_some(IOP_F32, c_row(p, first_row + row), 2 * LANES);
+    }
+    for (int64_t step = 0, steps = p->steps, group = 0, group_end = 0; step < steps; step++) {
+        __m256i sums[NARROW_TILE_ROWS][2];
+        sum_narrow_step(format, rows, &walk, x, sums);
+        finish_step(format, &walk);
+        if (format == IOP_FORMAT_MXFP4 || step == group_end) {
+            scales = load_scales(format, &b, group);
+            if (with_zeros) zeros = load_negated_zeros(&b, group, IOP_INT4_ZERO);
+            group_end += group++ ? b.group_steps : b.first_group_steps;
+        }
+        UNROLL for (int64_t row = 0; row < rows; row++) {
+            const __m256i ones = _mm256_set1_epi16(1);
+            sixteen sum = to_floats(_mm256_madd_epi16(sums[row][0], ones), _mm256_madd_epi16(sums[row][1], ones));
+            if (with_zeros) sum = times_plus(zeros, all_lanes(x[row]->sum), sum);
+            totals[row] = times_plus(times(sum, scales), all_lanes(x[row]->scale), totals[row]);
+            x[row]++;
+        }
+    }
+    UNROLL for (int64_t row = 0; row < rows; row++) store_16(IOP_F32, c_row(p, first_row + row), totals[row]);
+    shared_walk->ahead = walk.ahead;
+}
+
+INLINE void multiply_narrow(int32_t format, bool with_zeros, const iop_code_product *p) {
+    code_walk walk = start_walk(format, p, NARROW_TILE_ROWS);
+    for (int64_t row = 0; row < p->rows; row += NARROW_TILE_ROWS) {
+        switch (p->rows - row) {
+        case 1: narrow_tile(format, with_zeros, 1, p, row, &walk); break;
+        case 2: narrow_tile(format, with_zeros, 2, p, row, &walk); break;
+        case 3: narrow_tile(format, with_zeros, 3, p, row, &walk); break;
+        default: narrow_tile(format, with_zeros, NARROW_TILE_ROWS, p, row, &walk); break;
+        }
+    }
+}
+
+void iop_uk_multiply_narrow_avx2(const iop_code_product *product) {
+    if (product->b.format == IOP_FORMAT_MXFP4)
+        multiply_narrow(IOP_FORMAT_MXFP4, false, product);
+    else if (product->b.zeros)
+        multiply_narrow(IOP_FORMAT_INT4, true, product);
+    else
+        multiply_narrow(IOP_FORMAT_INT4, false, product);
+}
