@@ -1,11 +1,9 @@
 add_executable(iop-generate
-    generate/main.c generate/config.c generate/checkpoint.c generate/weights.c generate/model.c generate/generate.c
-    generate/logits_file.c)
-target_link_libraries(iop-generate PRIVATE inferop inferop_safetensors inferop_options)
+    generate/main.c generate/generate.c generate/logits_file.c
+    generate/settings.c generate/config.c generate/families.c generate/checkpoint.c generate/loader.c generate/weights.c
+    generate/model.c generate/buffers.c generate/pass.c generate/feed_forward.c generate/latent_attention.c)
+target_link_libraries(iop-generate PRIVATE inferop inferop_safetensors inferop_options m)
 
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/README.md)
-    return()
-endif()
 # The README's first C block is a whole program.
 set(readme_example ${CMAKE_CURRENT_BINARY_DIR}/readme_example.c)
 add_custom_command(OUTPUT ${readme_example}

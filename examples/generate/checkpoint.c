@@ -141,8 +141,10 @@ bool checkpoint_has(const checkpoint *source, const char *name) {
 
 static bool check_tensor(const shard *holder, const stored_tensor *tensor, iop_tensor like, problem *why) {
     const int32_t dtype = tensor->view.dtype;
-    if (dtype != IOP_F32 && dtype != IOP_F16 && dtype != IOP_BF16) {
-        return FAIL(why, "%s: %s is %s, expected F32, F16 or BF16", holder->path, tensor->name, tensor->type_name);
+    const bool any_float = like.dtype == IOP_F32;
+    if (dtype != like.dtype && !(any_float && (dtype == IOP_F16 || dtype == IOP_BF16))) {
+        return FAIL(why, "%s: %s is %s, expected %s", holder->path, tensor->name, tensor->type_name,
+                    any_float ? "F32, F16 or BF16" : iop_dtype_name(like.dtype));
     }
     const shape_text found = describe_shape(&tensor->view), expected = describe_shape(&like);
     return strcmp(found.text, expected.text) == 0 || FAIL(why, "%s: %s has the shape %s, but config.json implies %s",
@@ -158,12 +160,23 @@ iop_tensor checkpoint_take(checkpoint *source, const char *name, iop_tensor like
     return tensor->view;
 }
 
+static bool starts_with(const char *name, const char *prefix) {
+    return strncmp(name, prefix, strlen(prefix)) == 0;
+}
+
+void checkpoint_skip(checkpoint *source, const char *prefix) {
+    for (const shard *s = source->shards; s; s = s->next) {
+        for (size_t i = 0; i < s->stored.count; i++)
+            s->taken[i] |= starts_with(s->stored.tensors[i].name, prefix);
+    }
+}
+
 bool checkpoint_check_all_taken(const checkpoint *source, const char *prefix, problem *why) {
     for (const shard *s = source->shards; s; s = s->next) {
         for (size_t i = 0; i < s->stored.count; i++) {
             const char *name = s->stored.tensors[i].name;
             /* Old checkpoints saved rope's frequencies, which follow from config.json. */
-            if (s->taken[i] || strncmp(name, prefix, strlen(prefix)) != 0 || strstr(name, ".rotary_emb.")) continue;
+            if (s->taken[i] || !starts_with(name, prefix) || strstr(name, ".rotary_emb.")) continue;
             return FAIL(why, "%s: %s has no place in the model that config.json describes", s->path, name);
         }
     }

@@ -28,8 +28,12 @@ void checkpoint_close(checkpoint *source);
 
 bool checkpoint_has(const checkpoint *source, const char *name);
 
-/* A view of the float tensor `name`, which must have the shape of `like`. It may be unaligned. */
+/* A view of the tensor `name`, which may be unaligned. It must have the shape and type of `like`, where f32 stands for
+ * any float type. */
 iop_tensor checkpoint_take(checkpoint *source, const char *name, iop_tensor like, problem *why);
+
+/* Counts every tensor whose name starts with `prefix` as taken. */
+void checkpoint_skip(checkpoint *source, const char *prefix);
 
 /* Fails if a tensor whose name starts with `prefix` has not been taken: the model would not be the one saved. */
 bool checkpoint_check_all_taken(const checkpoint *source, const char *prefix, problem *why);

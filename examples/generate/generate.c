@@ -60,9 +60,8 @@ static bool create_sequence(sequence *s, checkpoint *source, arena *memory) {
                                  .sequences = 1,
                                  .logit_rows = g->logits ? tokens : 1,
                                  .positions = positions,
-                                 .cache_blocks = blocks_for(positions),
-                                 .dtype = g->dtype};
-    if (!model_create(&s->m, source, &limits, memory)) return false;
+                                 .cache_blocks = blocks_for(positions)};
+    if (!model_create(&s->m, source, &limits, g->options, memory)) return false;
     s->logits = arena_host(memory, (size_t)(limits.logit_rows * source->config.vocabulary), sizeof *s->logits);
     s->counting = arena_host(memory, (size_t)positions, sizeof *s->counting);
     if (!s->logits || !s->counting) return false;

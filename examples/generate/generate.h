@@ -9,7 +9,7 @@ typedef struct generation {
     int32_t *tokens; /* the prompt, with room for the new ones behind it */
     int64_t prompt_length, new_tokens;
     int64_t chunk; /* the most tokens in one step */
-    int32_t dtype;
+    model_options options;
     logits_file *logits; /* receives every position's logits; may be NULL */
     double prefill_seconds, decode_seconds;
 } generation;

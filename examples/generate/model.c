@@ -1,189 +1,163 @@
-#include "model.h"
+#include <math.h>
 
-/* One step as the operators see it. */
-typedef struct pass {
-    model *m;
-    const step *host;
-    step in;       /* on the device */
-    activations a; /* cut to this step's rows */
-} pass;
+#include "buffers.h"
+#include "pass.h"
 
-/* Calls iop_OP with the given fields or, while the workspace is being sized, its query. */
-#define RUN(m, op, ...)                                                                                                \
-    do {                                                                                                               \
-        const iop_##op##_args args = {.struct_size = sizeof args, __VA_ARGS__};                                        \
-        iop_op_info info = {.struct_size = sizeof info};                                                               \
-        iop_context *ctx = (m)->memory->ctx;                                                                           \
-        if (failed((m)->memory->why)) break;                                                                           \
-        succeeded((m)->memory->why,                                                                                    \
-                  (m)->sizing ? iop_##op##_query(ctx, &args, NULL, &info) : iop_##op(ctx, &args, &(m)->exec));         \
-        if (info.workspace_size > (m)->exec.workspace_size) (m)->exec.workspace_size = info.workspace_size;            \
-    } while (0)
-
-static void project(const pass *p, iop_tensor x, const projection *by, iop_tensor out) {
-    RUN(p->m, linear, .x = x, .weight = by->weight, .bias = by->bias, .out = out, .out_dtype = out.dtype);
-}
+static const iop_tensor absent;
 
 /* Adds the previous block's result to the residual stream, and normalises the sum. */
 static void add_and_normalize(const pass *p, iop_tensor weight) {
-    RUN(p->m, rms_norm, .x = p->a.delta, .residual = p->a.residual, .weight = weight, .out = p->a.normed,
+    RUN(p->m, rms_norm, .x = p->delta, .residual = p->residual, .weight = weight, .out = p->normed,
         .eps = p->m->config->norm_eps);
+}
+
+static void attend_heads(const pass *p, int64_t index, iop_tensor out) {
+    const model_config *config = p->m->config;
+    const layer_config *layer = &config->layers[index];
+    const attention_weights *w = &p->m->weights.layers[index].attention;
+    const layer_state *own = &p->m->layers[index], *cache = &p->m->layers[layer->cache_owner];
+    const iop_tensor qkv = cut(p, p->m->buffers.qkv, w->qkv.weight.shape[0]);
+    const iop_tensor q =
+        iop_tensor_split(cut(p, p->m->buffers.q, config->q_heads * layer->head_size), 1, config->q_heads);
+    const bool writes = own == cache;
+
+    project(p, p->normed, &w->qkv, qkv);
+    RUN(p->m, norm_rope_cache, .qkv = qkv, .q_norm = w->q_norm, .k_norm = w->k_norm, .positions = p->in.positions,
+        .cos_sin_table = own->rope.cos_sin_table, .slots = writes ? p->in.slots : absent, .k_cache = own->keys,
+        .v_cache = own->values, .q = q, .q_heads = config->q_heads, .eps = config->norm_eps, .tied_kv = layer->tied_kv,
+        .normalize_v = writes && config->v_norm);
+    RUN(p->m, attention, .q = q, .q_starts = p->in.q_starts, .k_cache = cache->keys, .v_cache = cache->values,
+        .block_table = p->in.block_table, .kv_lens = p->in.kv_lens, .sinks = w->sinks,
+        .host_q_starts = p->host->q_starts, .host_kv_lens = p->host->kv_lens, .out = out,
+        .sliding_window = layer->window, .scale = config->attention_scale, .causal = 1);
 }
 
 static void attend(const pass *p, int64_t layer) {
+    const projection *output = &p->m->weights.layers[layer].output;
+    const iop_tensor attended = cut(p, p->m->buffers.attended, output->weight.shape[1]);
+    const iop_tensor heads = iop_tensor_split(attended, 1, p->m->config->q_heads);
+    (p->m->config->latent.rank ? attend_latent : attend_heads)(p, layer, heads);
+    project(p, attended, output, p->delta);
+}
+
+/* Each layer's own embedding of a token is half looked up, and half projected from the token's main embedding. */
+static void embed_per_layer(const pass *p) {
+    const model_config *c = p->m->config;
+    const model_weights *w = &p->m->weights;
+    const iop_tensor looked_up = first_rows(p->m->buffers.per_layer_tokens, p->tokens);
+    const iop_tensor all = first_rows(p->m->buffers.per_layer, p->tokens);
+    const iop_tensor by_layer = iop_tensor_split(all, 1, c->layer_count);
+    RUN(p->m, gather_rows, .table = w->per_layer_embedding, .ids = p->in.token_ids, .out = looked_up,
+        .scale = iop_given_float(sqrt((double)c->per_layer_size)));
+    project(p, p->residual, &w->per_layer_projection, all);
+    scale_sum(p, 1 / sqrt((double)c->hidden), all, absent, all);
+    normalize(p, by_layer, w->per_layer_norm, by_layer);
+    scale_sum(p, sqrt(0.5), all, looked_up, all);
+}
+
+/* A third block, in which the residual stream gates the layer's own embedding. */
+static void mix_in_per_layer(const pass *p, int64_t layer) {
+    const per_layer_weights *w = &p->m->weights.layers[layer].per_layer;
+    const int64_t size = p->m->config->per_layer_size;
+    const iop_tensor gate = first_rows(p->m->buffers.per_layer_gate, p->tokens);
+    const iop_tensor embedding =
+        iop_tensor_slice(first_rows(p->m->buffers.per_layer, p->tokens), 1, layer * size, size);
+    scale_sum(p, 1, p->residual, p->delta, p->residual);
+    project(p, p->residual, &w->gate, gate);
+    RUN(p->m, gated_activation, .gate = gate, .up = embedding, .out = gate, .activation = p->m->config->activation);
+    project(p, gate, &w->output, p->delta);
+    normalize(p, p->delta, w->output_norm, p->delta);
+}
+
+/* Leaves in `normed` the residual stream, normalised with the weight of whatever follows. */
+static void run_layer(const pass *p, int64_t layer, iop_tensor next_norm) {
     const model_config *config = p->m->config;
     const layer_weights *w = &p->m->weights.layers[layer];
-    const layer_cache *cache = &p->m->caches[layer];
-    const iop_tensor q = iop_tensor_split(p->a.q, 1, config->q_heads);
-
-    project(p, p->a.normed, &w->qkv, p->a.qkv);
-    RUN(p->m, norm_rope_cache, .qkv = p->a.qkv, .q_norm = w->q_norm, .k_norm = w->k_norm, .positions = p->in.positions,
-        .cos_sin_table = p->m->rope.cos_sin_table, .slots = p->in.slots, .k_cache = cache->keys,
-        .v_cache = cache->values, .q = q, .q_heads = config->q_heads, .eps = config->norm_eps);
-    RUN(p->m, attention, .q = q, .q_starts = p->in.q_starts, .k_cache = cache->keys, .v_cache = cache->values,
-        .block_table = p->in.block_table, .kv_lens = p->in.kv_lens, .host_q_starts = p->host->q_starts,
-        .host_kv_lens = p->host->kv_lens, .out = iop_tensor_split(p->a.attended, 1, config->q_heads),
-        .sliding_window = config->windows[layer], .causal = 1);
-    project(p, p->a.attended, &w->output, p->a.delta);
+    attend(p, layer);
+    if (config->output_norms) normalize(p, p->delta, w->attention_output_norm, p->delta);
+    add_and_normalize(p, w->mlp_norm);
+    feed_forward(p, layer);
+    if (!config->output_norms) {
+        add_and_normalize(p, next_norm);
+        return;
+    }
+    normalize(p, p->delta, w->mlp_output_norm, p->delta);
+    if (config->per_layer_size) mix_in_per_layer(p, layer);
+    scale_sum(p, w->scalar, p->residual, p->delta, p->residual);
+    normalize(p, p->residual, next_norm, p->normed);
 }
 
-static void feed_forward(const pass *p, const layer_weights *w) {
-    const int64_t inner = p->m->config->inner;
-    project(p, p->a.normed, &w->gate_up, p->a.gate_up);
-    RUN(p->m, gated_activation, .gate = iop_tensor_slice(p->a.gate_up, 1, 0, inner),
-        .up = iop_tensor_slice(p->a.gate_up, 1, inner, inner), .out = p->a.inner, .activation = IOP_ACTIVATION_SILU);
-    project(p, p->a.inner, &w->down, p->a.delta);
-}
-
-static void run_layers(const pass *p) {
+/* Returns the wanted rows' logits. */
+static iop_tensor run_model(const pass *p) {
+    const model_config *config = p->m->config;
     const model_weights *w = &p->m->weights;
-    const int64_t layers = p->m->config->layers;
-    RUN(p->m, gather_rows, .table = w->embedding, .ids = p->in.token_ids, .out = p->a.residual);
-    RUN(p->m, rms_norm, .x = p->a.residual, .weight = w->layers[0].attention_norm, .out = p->a.normed,
-        .eps = p->m->config->norm_eps);
-    for (int64_t i = 0; i < layers; i++) {
-        attend(p, i);
-        add_and_normalize(p, w->layers[i].mlp_norm);
-        feed_forward(p, &w->layers[i]);
-        add_and_normalize(p, i + 1 < layers ? w->layers[i + 1].attention_norm : w->final_norm);
-    }
-    RUN(p->m, gather_rows, .table = p->a.normed, .ids = p->in.logit_rows, .out = p->a.wanted);
-    project(p, p->a.wanted, &w->head, p->a.logits);
+    RUN(p->m, gather_rows, .table = w->embedding, .ids = p->in.token_ids, .out = p->residual,
+        .scale = iop_given_float(config->embedding_scale));
+    if (config->per_layer_size) embed_per_layer(p);
+    normalize(p, p->residual, w->layers[0].attention_norm, p->normed);
+    for (int64_t i = 0; i < config->layer_count; i++)
+        run_layer(p, i, i + 1 < config->layer_count ? w->layers[i + 1].attention_norm : w->final_norm);
+
+    const iop_tensor wanted = first_rows(p->m->buffers.wanted, p->in.logit_rows.shape[0]);
+    const iop_tensor logits = first_rows(p->m->buffers.logits, p->in.logit_rows.shape[0]);
+    RUN(p->m, gather_rows, .table = p->normed, .ids = p->in.logit_rows, .out = wanted);
+    project(p, wanted, &w->head, logits);
+    if (config->logit_softcap > 0) RUN(p->m, scale_add, .a = logits, .out = logits, .softcap = config->logit_softcap);
+    return logits;
 }
 
-static iop_tensor first_rows(iop_tensor tensor, int64_t count) {
-    return iop_tensor_slice(tensor, 0, 0, count);
-}
-
-static activations cut_activations(const activations *all, int64_t tokens, int64_t wanted) {
-    return (activations){.residual = first_rows(all->residual, tokens),
-                         .delta = first_rows(all->delta, tokens),
-                         .normed = first_rows(all->normed, tokens),
-                         .qkv = first_rows(all->qkv, tokens),
-                         .q = first_rows(all->q, tokens),
-                         .attended = first_rows(all->attended, tokens),
-                         .gate_up = first_rows(all->gate_up, tokens),
-                         .inner = first_rows(all->inner, tokens),
-                         .wanted = first_rows(all->wanted, wanted),
-                         .logits = first_rows(all->logits, wanted)};
-}
-
-/* Queues a copy of `host` into the first rows of `room`. */
-static iop_tensor send(const model *m, iop_tensor room, iop_tensor host) {
-    const iop_tensor sent = first_rows(room, host.shape[0]);
-    const size_t bytes = tensor_bytes(&host);
-    if (sent.rank != host.rank || tensor_bytes(&sent) != bytes) {
-        problem_record(m->memory->why, IOP_ERR_INVALID,
-                       "a step's input has the shape %s, but the model has room for %s", describe_shape(&host).text,
-                       describe_shape(&room).text);
-    } else if (bytes > 0) {
-        succeeded(m->memory->why,
-                  iop_device_copy(m->memory->ctx, sent.data, host.data, bytes, IOP_COPY_TO_DEVICE, NULL));
-    }
-    return sent;
+static pass start_pass(model *m, const step *host, step in) {
+    const int64_t tokens = in.token_ids.shape[0];
+    return (pass){.m = m,
+                  .host = host,
+                  .in = in,
+                  .tokens = tokens,
+                  .residual = first_rows(m->buffers.residual, tokens),
+                  .delta = first_rows(m->buffers.delta, tokens),
+                  .normed = first_rows(m->buffers.normed, tokens)};
 }
 
 bool model_forward(model *m, const step *host, float *logits) {
     const step *room = &m->inputs;
-    const pass p = {.m = m,
-                    .host = host,
-                    .in = {.token_ids = send(m, room->token_ids, host->token_ids),
-                           .positions = send(m, room->positions, host->positions),
-                           .slots = send(m, room->slots, host->slots),
-                           .q_starts = send(m, room->q_starts, host->q_starts),
-                           .kv_lens = send(m, room->kv_lens, host->kv_lens),
-                           .block_table = send(m, room->block_table, host->block_table),
-                           .logit_rows = send(m, room->logit_rows, host->logit_rows)},
-                    .a = cut_activations(&m->buffers, host->token_ids.shape[0], host->logit_rows.shape[0])};
-    run_layers(&p);
-    arena_copy(m->memory, logits, p.a.logits.data, tensor_bytes(&p.a.logits), IOP_COPY_TO_HOST);
-    return succeeded(m->memory->why, iop_stream_synchronize(m->memory->ctx, NULL)) && !failed(m->memory->why);
-}
-
-static iop_tensor new_rows(arena *memory, int32_t dtype, int64_t rows, int64_t width) {
-    return arena_tensor(memory, iop_tensor_2d(NULL, dtype, rows, width));
-}
-
-static iop_tensor new_indices(arena *memory, int64_t count) {
-    return arena_tensor(memory, iop_tensor_1d(NULL, IOP_I32, count));
-}
-
-static void allocate_buffers(model *m, const model_limits *limits) {
-    arena *memory = m->memory;
-    const model_config *c = m->config;
-    const int64_t tokens = limits->tokens, q_width = c->q_heads * c->head_size;
-    const int32_t dtype = limits->dtype;
-    m->inputs = (step){.token_ids = new_indices(memory, tokens),
-                       .positions = new_indices(memory, tokens),
-                       .slots = new_indices(memory, tokens),
-                       .q_starts = new_indices(memory, limits->sequences + 1),
-                       .kv_lens = new_indices(memory, limits->sequences),
-                       .block_table = new_rows(memory, IOP_I32, limits->sequences, blocks_for(limits->positions)),
-                       .logit_rows = new_indices(memory, limits->logit_rows)};
-    m->buffers = (activations){.residual = new_rows(memory, dtype, tokens, c->hidden),
-                               .delta = new_rows(memory, dtype, tokens, c->hidden),
-                               .normed = new_rows(memory, dtype, tokens, c->hidden),
-                               .qkv = new_rows(memory, dtype, tokens, q_width + 2 * c->kv_heads * c->head_size),
-                               .q = new_rows(memory, dtype, tokens, q_width),
-                               .attended = new_rows(memory, dtype, tokens, q_width),
-                               .gate_up = new_rows(memory, dtype, tokens, 2 * c->inner),
-                               .inner = new_rows(memory, dtype, tokens, c->inner),
-                               .wanted = new_rows(memory, dtype, limits->logit_rows, c->hidden),
-                               .logits = new_rows(memory, IOP_F32, limits->logit_rows, c->vocabulary)};
-}
-
-static void allocate_caches(model *m, const model_limits *limits) {
-    const model_config *c = m->config;
-    const iop_tensor like =
-        iop_tensor_4d(NULL, limits->dtype, limits->cache_blocks, CACHE_BLOCK_SIZE, c->kv_heads, c->head_size);
-    m->caches = arena_host(m->memory, (size_t)c->layers, sizeof *m->caches);
-    for (int64_t i = 0; m->caches && i < c->layers; i++) {
-        m->caches[i] = (layer_cache){arena_tensor(m->memory, like), arena_tensor(m->memory, like)};
+    pass p = start_pass(m, host,
+                        (step){.token_ids = send_rows(m, room->token_ids, host->token_ids),
+                               .positions = send_rows(m, room->positions, host->positions),
+                               .slots = send_rows(m, room->slots, host->slots),
+                               .q_starts = send_rows(m, room->q_starts, host->q_starts),
+                               .kv_lens = send_rows(m, room->kv_lens, host->kv_lens),
+                               .block_table = send_rows(m, room->block_table, host->block_table),
+                               .logit_rows = send_rows(m, room->logit_rows, host->logit_rows)});
+    p.expands = may_expand(m, p.tokens) && host->kv_lens.shape[0] == 1 && !failed(m->memory->why);
+    if (p.expands) {
+        p.prefix = *(const int32_t *)host->kv_lens.data - p.tokens;
+        send_prefix(&p);
     }
+    const iop_tensor found = run_model(&p);
+    arena_copy(m->memory, logits, found.data, tensor_bytes(&found), IOP_COPY_TO_HOST);
+    return succeeded(m->memory->why, iop_stream_synchronize(m->memory->ctx, NULL)) && !failed(m->memory->why);
 }
 
 /* A workspace that suffices for the largest step suffices for all. The queries also find what the backend lacks. */
 static void allocate_workspace(model *m) {
     const step no_host_copies = {0};
-    const pass largest = {m, &no_host_copies, m->inputs, m->buffers};
+    pass largest = start_pass(m, &no_host_copies, m->inputs);
     m->sizing = true;
-    run_layers(&largest);
+    run_model(&largest);
+    if (may_expand(m, largest.tokens)) {
+        largest.expands = true;
+        largest.prefix = 2 * largest.tokens; /* two chunks meet every kind of call */
+        largest.in.q_starts = first_rows(largest.in.q_starts, 2);
+        run_model(&largest);
+    }
     m->sizing = false;
     m->exec = arena_workspace(m->memory, m->exec.workspace_size);
 }
 
-bool model_create(model *m, checkpoint *source, const model_limits *limits, arena *memory) {
-    const model_config *config = &source->config;
-    *m = (model){.memory = memory, .config = config};
-    if (!weights_load(&m->weights, source, memory)) return false;
-    m->rope = arena_rope_table(memory, (iop_rope_config){.json = config->json,
-                                                         .json_size = config->json_size,
-                                                         .head_size = config->head_size,
-                                                         .max_positions = limits->positions});
-    if (failed(memory->why))
+bool model_create(model *m, checkpoint *source, const model_limits *limits, model_options options, arena *memory) {
+    *m = (model){.memory = memory, .config = &source->config, .options = options};
+    if (!weights_load(&m->weights, source, options.load, memory)) return false;
+    if (!create_rope_tables(m, limits))
         return memory->why->status != IOP_ERR_NO_MEMORY && problem_locate(memory->why, source->config_path);
-    allocate_buffers(m, limits);
-    allocate_caches(m, limits);
-    if (!failed(memory->why)) allocate_workspace(m);
+    if (allocate_buffers(m, limits)) allocate_workspace(m);
     return !failed(memory->why);
 }

@@ -3,120 +3,229 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#define MAX_PARTS 3
-#define LAYERS_PREFIX "model.layers."
-
-typedef struct loader {
-    checkpoint *source;
-    arena *memory;
-    char prefix[48]; /* of the names of the tensors being loaded */
-} loader;
-
-/* One of the matrices that are joined into a projection. */
-typedef struct part {
-    const char *name;
-    int64_t rows;
-} part;
-
-static iop_tensor take(const loader *l, const char *module, const char *member, iop_tensor like) {
-    char name[128];
-    snprintf(name, sizeof name, "%s%s.%s", l->prefix, module, member);
-    return checkpoint_take(l->source, name, like, l->memory->why);
-}
-
-static iop_tensor take_vector(const loader *l, const char *module, const char *member, int64_t size) {
-    return take(l, module, member, iop_tensor_1d(NULL, IOP_F32, size));
-}
-
-static iop_tensor take_matrix(const loader *l, const char *module, int64_t rows, int64_t columns) {
-    return take(l, module, "weight", iop_tensor_2d(NULL, IOP_F32, rows, columns));
-}
-
-/* Most writers pad the header so that tensors are aligned, but the format does not ask for it. */
-static bool is_aligned(iop_tensor tensor) {
-    return !tensor.data || (uintptr_t)tensor.data % iop_dtype_size(tensor.dtype) == 0;
-}
+#define MXFP4_GROUP 32
 
 static iop_tensor load_norm(const loader *l, const char *module, int64_t size) {
-    return arena_upload(l->memory, take_vector(l, module, "weight", size));
+    return load_vector(l, module, ".weight", size);
 }
 
-static iop_tensor load_bias(const loader *l, const part *parts, size_t count, int64_t rows) {
-    const int32_t dtype = take_vector(l, parts[0].name, "bias", parts[0].rows).dtype;
-    const iop_tensor joined = arena_tensor(l->memory, iop_tensor_1d(NULL, dtype, rows));
-    char *next = joined.data;
-    for (size_t i = 0; i < count; i++) {
-        const iop_tensor bias = take_vector(l, parts[i].name, "bias", parts[i].rows);
-        if (bias.dtype != dtype) {
-            problem_record(l->memory->why, IOP_ERR_INVALID, "%s%s.bias is %s, expected %s like %s.bias", l->prefix,
-                           parts[i].name, iop_dtype_name(bias.dtype), iop_dtype_name(dtype), parts[0].name);
-        }
-        if (!arena_copy(l->memory, next, bias.data, tensor_bytes(&bias), IOP_COPY_TO_DEVICE)) break;
-        next += tensor_bytes(&bias);
-    }
-    return joined;
+static projection load_linear(const loader *l, const char *module, int64_t rows, int64_t columns, bool has_bias) {
+    return load_projection(l, &(part){module, rows}, 1, columns, has_bias);
 }
 
-/* Joins the parts into one handle, so that one product serves them all. */
-static projection load_projection(const loader *l, const part *parts, size_t count, int64_t columns, bool has_bias) {
-    arena scratch = {.ctx = l->memory->ctx, .why = l->memory->why};
-    iop_weight_part stored[MAX_PARTS];
-    for (size_t i = 0; i < count; i++) {
-        const iop_tensor matrix = take_matrix(l, parts[i].name, parts[i].rows, columns);
-        stored[i] = (iop_weight_part){.struct_size = sizeof stored[i],
-                                      .weight = is_aligned(matrix) ? matrix : arena_host_copy(&scratch, matrix)};
-    }
-    projection joined = {.weight =
-                             arena_pack(l->memory, (iop_pack_args){.parts = stored, .part_count = (int64_t)count})};
-    arena_release(&scratch);
-    if (has_bias) joined.bias = load_bias(l, parts, count, joined.weight.shape[0]);
-    return joined;
-}
-
-static void load_layer(const loader *l, layer_weights *layer) {
+static void load_attention(const loader *l, const layer_config *layer, bool owns_cache, attention_weights *w) {
     const model_config *config = &l->source->config;
-    const int64_t q_width = config->q_heads * config->head_size, kv_width = config->kv_heads * config->head_size;
+    const int64_t q_width = config->q_heads * layer->head_size, kv_width = layer->kv_heads * layer->head_size;
     const part qkv[] = {{"self_attn.q_proj", q_width}, {"self_attn.k_proj", kv_width}, {"self_attn.v_proj", kv_width}};
-    const part gate_up[] = {{"mlp.gate_proj", config->inner}, {"mlp.up_proj", config->inner}};
-    const part output = {"self_attn.o_proj", config->hidden}, down = {"mlp.down_proj", config->hidden};
+    w->qkv = load_projection(l, qkv, !owns_cache ? 1 : layer->tied_kv ? 2 : 3, config->hidden, config->qkv_bias);
+    if (config->qk_norm) w->q_norm = load_norm(l, "self_attn.q_norm", layer->head_size);
+    if (config->qk_norm && owns_cache) w->k_norm = load_norm(l, "self_attn.k_norm", layer->head_size);
+    if (config->sinks) w->sinks = load_vector(l, "self_attn.sinks", "", config->q_heads);
+    if (owns_cache) return;
+    /* Published checkpoints keep the keys' and values' weights of layers that never use them. */
+    checkpoint_skip(l->source, full_name(l, "self_attn.k_", "").text);
+    checkpoint_skip(l->source, full_name(l, "self_attn.v_", "").text);
+}
 
-    layer->attention_norm = load_norm(l, "input_layernorm", config->hidden);
-    layer->qkv = load_projection(l, qkv, COUNT(qkv), config->hidden, config->qkv_bias);
-    if (config->qk_norm) {
-        layer->q_norm = load_norm(l, "self_attn.q_norm", config->head_size);
-        layer->k_norm = load_norm(l, "self_attn.k_norm", config->head_size);
+/* kv_b_proj holds each head's w_uk and then its w_uv. They are used as floats. */
+static void load_latent_expansion(const loader *l, latent_weights *w) {
+    const char *module = "self_attn.kv_b_proj";
+    const latent_config *c = &l->source->config.latent;
+    const int64_t heads = l->source->config.q_heads, rows = c->plain_size + c->value_size;
+    arena scratch = {.ctx = l->memory->ctx, .why = l->memory->why};
+    const iop_tensor values = matrix_values(l, take_matrix(l, module, heads * rows, c->rank), &scratch);
+    stored_matrix *w_uv = arena_host(&scratch, (size_t)heads, sizeof *w_uv);
+    w->w_uk = arena_tensor(l->memory, iop_tensor_3d(NULL, values.dtype, heads, c->plain_size, c->rank));
+    for (int64_t h = 0; h < heads && w_uv && !failed(scratch.why); h++) {
+        const iop_tensor key = iop_tensor_slice(values, 0, h * rows, c->plain_size);
+        arena_copy(l->memory, iop_tensor_slice(w->w_uk, 0, h, 1).data, key.data, tensor_bytes(&key),
+                   IOP_COPY_TO_DEVICE);
+        w_uv[h].weight = iop_tensor_slice(values, 0, h * rows + c->plain_size, c->value_size);
     }
-    layer->output = load_projection(l, &output, 1, q_width, config->output_bias);
-    layer->mlp_norm = load_norm(l, "post_attention_layernorm", config->hidden);
-    layer->gate_up = load_projection(l, gate_up, COUNT(gate_up), config->hidden, config->mlp_bias);
-    layer->down = load_projection(l, &down, 1, config->inner, config->mlp_bias);
+    const loader exact = keeping_floats(l);
+    w->w_uv = pack_matrices(&exact, module, w_uv, heads, heads);
+    arena_release(&scratch);
+}
+
+static void load_latent_attention(const loader *l, latent_weights *w) {
+    const model_config *config = &l->source->config;
+    const latent_config *c = &config->latent;
+    const int64_t q_width = config->q_heads * (c->plain_size + c->rotary_size);
+    const part down[] = {{"self_attn.q_a_proj", c->q_rank}, {"self_attn.kv_a_proj_with_mqa", c->rank + c->rotary_size}};
+    if (c->q_rank) {
+        w->down = load_projection(l, down, 2, config->hidden, false);
+        w->q_norm = load_norm(l, "self_attn.q_a_layernorm", c->q_rank);
+        w->up = load_linear(l, "self_attn.q_b_proj", q_width, c->q_rank, false);
+    } else {
+        w->down = load_projection(l, &down[1], 1, config->hidden, false);
+        w->up = load_linear(l, "self_attn.q_proj", q_width, config->hidden, false);
+    }
+    w->kv_norm = load_norm(l, "self_attn.kv_a_layernorm", c->rank);
+    load_latent_expansion(l, w);
+}
+
+/* Experts that are stored one by one; `names` are the matrices that each joins. */
+static projection load_separate_experts(const loader *l, const char *const *names, int64_t count, int64_t rows,
+                                        int64_t columns) {
+    const int64_t experts = l->source->config.experts.count;
+    arena scratch = {.ctx = l->memory->ctx, .why = l->memory->why};
+    stored_matrix *matrices = arena_host(&scratch, (size_t)(experts * count), sizeof *matrices);
+    for (int64_t i = 0; matrices && i < experts * count && !failed(scratch.why); i++) {
+        char module[64];
+        snprintf(module, sizeof module, "mlp.experts.%" PRId64 ".%s", i / count, names[i % count]);
+        matrices[i] = take_matrix(l, module, rows, columns);
+    }
+    const projection packed = pack_matrices(l, "mlp.experts", matrices, experts * count, experts);
+    arena_release(&scratch);
+    return packed;
+}
+
+/* Entry `index` of a dense tensor's first axis, with the axes behind the second joined. */
+static iop_tensor matrix_at(iop_tensor stack, int64_t index) {
+    if (!stack.data) return stack;
+    return iop_tensor_2d(iop_tensor_slice(stack, 0, index, 1).data, stack.dtype, stack.shape[1], stack.strides[1]);
+}
+
+/* Experts that are stored as one tensor. */
+static projection load_stacked_experts(const loader *l, const char *name, stored_matrix all) {
+    const int64_t experts = l->source->config.experts.count;
+    arena scratch = {.ctx = l->memory->ctx, .why = l->memory->why};
+    stored_matrix *matrices = arena_host(&scratch, (size_t)experts, sizeof *matrices);
+    for (int64_t i = 0; matrices && i < experts; i++)
+        matrices[i] = (stored_matrix){matrix_at(all.weight, i), matrix_at(all.scale, i), all.transposed};
+    const projection packed = pack_matrices(l, name, matrices, experts, experts);
+    arena_release(&scratch);
+    return packed;
+}
+
+static projection load_gemma_experts(const loader *l, const char *name, int64_t rows, int64_t columns) {
+    const iop_tensor like = iop_tensor_3d(NULL, IOP_F32, l->source->config.experts.count, rows, columns);
+    return load_stacked_experts(l, name, (stored_matrix){.weight = take(l, name, "", like)});
+}
+
+static projection load_gpt_oss_experts(const loader *l, const char *name, int64_t rows, int64_t columns) {
+    const int64_t experts = l->source->config.experts.count, groups = (columns + MXFP4_GROUP - 1) / MXFP4_GROUP;
+    stored_matrix all = {0};
+    if (l->source->config.stored_format == IOP_FORMAT_MXFP4) {
+        all.weight = take(l, name, "_blocks", iop_tensor_4d(NULL, IOP_U8, experts, rows, groups, MXFP4_GROUP / 2));
+        all.scale = take(l, name, "_scales", iop_tensor_3d(NULL, IOP_U8, experts, rows, groups));
+    } else {
+        all.weight = take(l, name, "", iop_tensor_3d(NULL, IOP_F32, experts, columns, rows));
+        all.transposed = true;
+    }
+    projection packed = load_stacked_experts(l, name, all);
+    packed.bias = arena_upload(l->memory, take(l, name, "_bias", iop_tensor_2d(NULL, IOP_F32, experts, rows)));
+    return packed;
+}
+
+static void load_experts(const loader *l, expert_weights *w) {
+    static const char *const names[] = {"gate_proj", "up_proj", "down_proj"};
+    const expert_config *c = &l->source->config.experts;
+    const int64_t hidden = l->source->config.hidden;
+    const loader exact = keeping_floats(l);
+    switch (c->layout) {
+    case EXPERTS_SEPARATE:
+        w->router = load_linear(&exact, "mlp.gate", c->count, hidden, false);
+        if (c->selection_bias) w->selection_bias = load_vector(l, "mlp.gate", ".e_score_correction_bias", c->count);
+        w->gate_up = load_separate_experts(l, names, 2, c->inner, hidden);
+        w->down = load_separate_experts(l, names + 2, 1, hidden, c->inner);
+        break;
+    case EXPERTS_GPT_OSS:
+        w->router = load_linear(&exact, "mlp.router", c->count, hidden, true);
+        w->gate_up = load_gpt_oss_experts(l, "mlp.experts.gate_up_proj", 2 * c->inner, hidden);
+        w->down = load_gpt_oss_experts(l, "mlp.experts.down_proj", hidden, c->inner);
+        break;
+    case EXPERTS_GEMMA:
+        w->router = load_linear(&exact, "router.proj", c->count, hidden, false);
+        w->router_norm = load_vector(l, "router", ".scale", hidden);
+        w->expert_scale = load_vector(l, "router", ".per_expert_scale", c->count);
+        w->gate_up = load_gemma_experts(l, "experts.gate_up_proj", 2 * c->inner, hidden);
+        w->down = load_gemma_experts(l, "experts.down_proj", hidden, c->inner);
+        w->input_norm = load_norm(l, "pre_feedforward_layernorm_2", hidden);
+        w->output_norm = load_norm(l, "post_feedforward_layernorm_2", hidden);
+        w->dense_output_norm = load_norm(l, "post_feedforward_layernorm_1", hidden);
+        break;
+    }
+}
+
+static void load_mlp(const loader *l, const layer_config *layer, layer_weights *w) {
+    const model_config *config = &l->source->config;
+    const bool shared_experts = layer->has_experts && config->experts.layout == EXPERTS_SEPARATE;
+    const part gate_up[] = {{shared_experts ? "mlp.shared_experts.gate_proj" : "mlp.gate_proj", layer->inner},
+                            {shared_experts ? "mlp.shared_experts.up_proj" : "mlp.up_proj", layer->inner}};
+    const char *down = shared_experts ? "mlp.shared_experts.down_proj" : "mlp.down_proj";
+    w->gate_up = load_projection(l, gate_up, COUNT(gate_up), config->hidden, config->mlp_bias);
+    w->down = load_linear(l, down, config->hidden, layer->inner, config->mlp_bias);
+}
+
+static void load_layer_norms(const loader *l, layer_weights *w) {
+    const int64_t hidden = l->source->config.hidden;
+    w->attention_norm = load_norm(l, "input_layernorm", hidden);
+    if (!l->source->config.output_norms) {
+        w->mlp_norm = load_norm(l, "post_attention_layernorm", hidden);
+        return;
+    }
+    w->attention_output_norm = load_norm(l, "post_attention_layernorm", hidden);
+    w->mlp_norm = load_norm(l, "pre_feedforward_layernorm", hidden);
+    w->mlp_output_norm = load_norm(l, "post_feedforward_layernorm", hidden);
+    w->scalar = load_scalar(l, "layer_scalar");
+}
+
+static void load_layer(const loader *l, int64_t index, layer_weights *w) {
+    const model_config *config = &l->source->config;
+    const layer_config *layer = &config->layers[index];
+    load_layer_norms(l, w);
+    if (config->latent.rank)
+        load_latent_attention(l, &w->latent);
+    else
+        load_attention(l, layer, layer->cache_owner == index, &w->attention);
+    const int64_t value_size = config->latent.rank ? config->latent.value_size : layer->head_size;
+    w->output = load_linear(l, "self_attn.o_proj", config->hidden, config->q_heads * value_size, config->output_bias);
+    if (layer->inner) load_mlp(l, layer, w);
+    if (layer->has_experts) load_experts(l, &w->experts);
+    if (!config->per_layer_size) return;
+    w->per_layer.gate = load_linear(l, "per_layer_input_gate", config->per_layer_size, config->hidden, false);
+    w->per_layer.output = load_linear(l, "per_layer_projection", config->hidden, config->per_layer_size, false);
+    w->per_layer.output_norm = load_norm(l, "post_per_layer_input_norm", config->hidden);
 }
 
 /* Tied embeddings are held once: iop_gather_rows reads the packed head. A head that was saved anyway counts. */
 static void load_embeddings(const loader *l, model_weights *weights) {
     const model_config *config = &l->source->config;
-    const bool tied = config->tied_embeddings && !checkpoint_has(l->source, "lm_head.weight");
-    const part head = {tied ? "model.embed_tokens" : "lm_head", config->vocabulary};
-    weights->head = load_projection(l, &head, 1, config->hidden, false);
-    if (tied) {
+    if (config->tied_embeddings && !checkpoint_has(l->source, "lm_head.weight")) {
+        weights->head = load_linear(l, "embed_tokens", config->vocabulary, config->hidden, false);
         weights->embedding = weights->head.weight;
-        return;
+    } else {
+        loader outermost = *l;
+        outermost.prefix[0] = '\0';
+        weights->head = load_linear(&outermost, "lm_head", config->vocabulary, config->hidden, false);
+        weights->embedding = load_table(l, "embed_tokens", config->vocabulary, config->hidden);
     }
-    const iop_tensor table = take_matrix(l, "model.embed_tokens", config->vocabulary, config->hidden);
-    const bool on_host = describe_context(l->memory->ctx).device_kind == IOP_DEVICE_HOST;
-    weights->embedding = on_host && is_aligned(table) ? table : arena_upload(l->memory, table);
+    if (!config->per_layer_size) return;
+    const int64_t width = config->layer_count * config->per_layer_size;
+    weights->per_layer_embedding = load_table(l, "embed_tokens_per_layer", config->per_layer_vocabulary, width);
+    weights->per_layer_projection = load_linear(l, "per_layer_model_projection", width, config->hidden, false);
+    weights->per_layer_norm = load_norm(l, "per_layer_projection_norm", config->per_layer_size);
 }
 
-bool weights_load(model_weights *weights, checkpoint *source, arena *memory) {
+bool weights_load(model_weights *weights, checkpoint *source, load_options options, arena *memory) {
     const model_config *config = &source->config;
-    loader l = {source, memory, ""};
-    load_embeddings(&l, weights);
-    weights->final_norm = load_norm(&l, "model.norm", config->hidden);
-    weights->layers = arena_host(memory, (size_t)config->layers, sizeof *weights->layers);
-    for (int64_t i = 0; i < config->layers && !failed(memory->why); i++) {
-        snprintf(l.prefix, sizeof l.prefix, LAYERS_PREFIX "%" PRId64 ".", i);
-        load_layer(&l, &weights->layers[i]);
+    const bool multimodal = checkpoint_has(source, "model.language_model.embed_tokens.weight");
+    const char *root = multimodal ? "model.language_model." : "model.";
+    loader l = {source, memory, options, ""};
+    snprintf(l.prefix, sizeof l.prefix, "%s", root);
+    const loader outside_layers = keeping_floats(&l);
+    load_embeddings(&outside_layers, weights);
+    weights->final_norm = load_norm(&outside_layers, "norm", config->hidden);
+    weights->layers = arena_host(memory, (size_t)config->layer_count, sizeof *weights->layers);
+    for (int64_t i = 0; i < config->layer_count + config->draft_layers && !failed(memory->why); i++) {
+        snprintf(l.prefix, sizeof l.prefix, "%slayers.%" PRId64 ".", root, i);
+        if (i < config->layer_count)
+            load_layer(&l, i, &weights->layers[i]);
+        else
+            checkpoint_skip(source, l.prefix);
     }
-    return !failed(memory->why) && checkpoint_check_all_taken(source, LAYERS_PREFIX, memory->why) &&
+    return !failed(memory->why) &&
+           checkpoint_check_all_taken(source, full_name(&outside_layers, "layers.", "").text, memory->why) &&
            checkpoint_check_all_taken(source, "lm_head.", memory->why);
 }

@@ -4,12 +4,17 @@ import json
 import os
 import unittest
 from array import array
+from statistics import median
 
 from programs import MODELS, ProgramTest, Safetensors, Tensor, available_isas, edit_json, run
 
 BACKEND = os.environ.get("INFEROP_TEST_BACKEND", "cpu")
-NAMES = ["llama", "llama-biases", "qwen2", "qwen3"]
+LATENT = ["deepseek-v2", "deepseek-v3", "deepseek-v3-fp8"]
+NAMES = ["llama", "llama-biases", "qwen2", "qwen3", "qwen3-moe", "gpt-oss", "gpt-oss-mxfp4"]
+NAMES += ["gemma4-shared-kv", "gemma4-moe", *LATENT]
 VOCABULARY = 97
+# About the relative error of one rounded weight.
+STEPS = {"int8": 2**-7, "fp8": 2**-5, "int4": 2**-3, "mxfp4": 2**-3}
 
 
 def joined(ids):
@@ -21,7 +26,12 @@ def expectations(folder):
     return (tensors[name].values() for name in ["prompt", "continuation", "logits"])
 
 
-class Results(ProgramTest):
+def typical_error(found, expected):
+    """The median error over the median magnitude."""
+    return median(abs(a - b) for a, b in zip(found, expected, strict=True)) / median(map(abs, expected))
+
+
+class GenerationTest(ProgramTest):
     def generate(self, folder, tokens, count, *options):
         path = self.folder / "logits.f32"
         arguments = ["--tokens", joined(tokens), "--max-new", count, "--logits", path, "--backend", BACKEND]
@@ -38,6 +48,8 @@ class Results(ProgramTest):
         self.assertEqual(printed, joined(continuation) + "\n")
         self.assert_close(logits, expected, 1e-3)
 
+
+class Results(GenerationTest):
     def test_every_model(self):
         variants = [["--backend", "reference"], ["--chunk", 5], ["--chunk", 1, "--threads", 3]]
         variants += [["--isa", isa] for isa in available_isas()] if BACKEND == "cpu" else [[]]
@@ -70,10 +82,13 @@ class Results(ProgramTest):
 
     @unittest.skipUnless(BACKEND == "cpu", "other backends may refuse the mode")
     def test_batch_invariant_bits_ignore_chunks_and_threads(self):
-        prompt, _, _ = expectations(MODELS / "qwen2")
-        whole = self.generate(MODELS / "qwen2", prompt, 4, "--batch-invariant", "--threads", 1)
-        for chunk in [1, 7]:
-            self.assertEqual(self.generate(MODELS / "qwen2", prompt, 4, "--batch-invariant", "--chunk", chunk), whole)
+        for name in NAMES:
+            prompt, _, _ = expectations(MODELS / name)
+            whole = self.generate(MODELS / name, prompt, 4, "--batch-invariant", "--threads", 1)
+            for chunk in [1, 7]:
+                with self.subTest(model=name, chunk=chunk):
+                    found = self.generate(MODELS / name, prompt, 4, "--batch-invariant", "--chunk", chunk)
+                    self.assertEqual(found, whole)
 
     def test_unaligned_f32_weights_and_unused_buffers(self):
         folder = self.copy_model("llama")
@@ -115,6 +130,113 @@ class Results(ProgramTest):
                 folder = self.copy_model("llama")
                 (folder / "config.json").write_bytes(text.encode())
                 self.assert_matches(folder)
+
+
+class PublishedCheckpoints(GenerationTest):
+    """What released checkpoints spell otherwise than the transformers that saved the tiny ones."""
+
+    def test_configs(self):
+        global_heads = {"global_head_dim": 32, "num_global_key_value_heads": 1}
+        kimi = {"model_type": "kimi_k2", "scoring_func": "sigmoid", "topk_method": "noaux_tc", "moe_layer_freq": 1}
+        for name, without, changes in [
+            ("gemma4-moe", ["per_layer_config", "layer_types", "tie_word_embeddings"], global_heads),
+            ("gemma4-shared-kv", ["per_layer_config"], global_heads | {"use_bidirectional_attention": "vision"}),
+            ("gpt-oss", ["layer_types", "swiglu_alpha", "attention_bias", "rms_norm_eps"], {}),
+            ("qwen3-moe", ["num_local_experts"], {"num_experts": 6}),
+            ("deepseek-v3", ["rope_interleave", "head_dim", "qk_head_dim"], kimi),
+        ]:
+            with self.subTest(model=name):
+                folder = self.copy_model(name)
+                edit_json(folder / "config.json", without=without, **changes)
+                self.assert_matches(folder)
+
+    def test_gemma_inside_a_multimodal_model(self):
+        folder = self.copy_model("gemma4-shared-kv")
+        settings = json.loads((folder / "config.json").read_text())
+        (folder / "config.json").write_text(json.dumps({"model_type": "gemma4", "text_config": settings}))
+        stored = Safetensors.load(folder / "model.safetensors")
+        tensors = stored.tensors
+        for unused in ["k_proj", "v_proj", "k_norm"]:
+            tensors[f"model.layers.4.self_attn.{unused}.weight"] = tensors[f"model.layers.0.self_attn.{unused}.weight"]
+        stored.tensors = {name.replace("model.", "model.language_model.", 1): t for name, t in tensors.items()}
+        stored.tensors["model.vision_tower.std_bias"] = Tensor("F32", [1], bytes(4))
+        stored.save(folder / "model.safetensors")
+        self.assert_matches(folder)
+
+    def test_deepseek_with_its_prediction_layer(self):
+        folder = self.copy_model("deepseek-v3-fp8")
+        stored = Safetensors.load(folder / "model.safetensors")
+        stored.tensors["model.layers.3.enorm.weight"] = stored.tensors["model.norm.weight"]
+        stored.save(folder / "model.safetensors")
+        self.assert_matches(folder)
+
+    def test_unaligned_tensors(self):
+        for name in ["deepseek-v3-fp8", "gpt-oss", "gemma4-shared-kv"]:
+            with self.subTest(model=name):
+                path = self.copy_model(name) / "model.safetensors"
+                self.assert_matches(Safetensors.load(path).save(path, misalignment=1).parent)
+
+
+class PrefillPaths(GenerationTest):
+    def test_either_path(self):
+        # The prompt has 37 tokens: chunks of 5 give prefixes of 1 to 7 chunks, and those of 18 a last step of one token.
+        for name in LATENT:
+            for path in ["absorbed", "expanded"]:
+                for options in [[], ["--chunk", 5], ["--chunk", 18], ["--chunk", 7, "--backend", "reference"]]:
+                    with self.subTest(model=name, path=path, options=options):
+                        self.assert_matches(MODELS / name, "--prefill", path, *options)
+
+    def test_the_default_follows_the_length(self):
+        for length, chosen, other in [(20, "absorbed", "expanded"), (512, "expanded", "absorbed")]:
+            prompt = [i * i % VOCABULARY for i in range(length)]
+            logits = {
+                path: self.generate(MODELS / "deepseek-v2", prompt, 1, "--prefill", path)[1]
+                for path in ["auto", chosen, other]
+            }
+            self.assertTrue(logits["auto"] == logits[chosen] != logits[other], length)
+
+    def test_16_bit_activations(self):
+        # Routing is a step function, so no tolerance holds for every token: the typical logit is compared.
+        prompt, continuation, expected = expectations(MODELS / "deepseek-v3-fp8")
+        for path in ["absorbed", "expanded"]:
+            for dtype, unit_roundoff in [("f16", 2**-11), ("bf16", 2**-8)]:
+                with self.subTest(path=path, dtype=dtype):
+                    options = ["--prefill", path, "--dtype", dtype, "--chunk", 9]
+                    _, logits = self.generate(MODELS / "deepseek-v3-fp8", prompt + continuation, 0, *options)
+                    self.assertLess(typical_error(logits, expected), 20 * unit_roundoff)
+
+
+class Quantisation(GenerationTest):
+    def error_with(self, name, *options):
+        prompt, continuation, expected = expectations(MODELS / name)
+        return typical_error(self.generate(MODELS / name, prompt + continuation, 0, *options)[1], expected)
+
+    def test_the_error_follows_the_precision(self):
+        for name in ["llama", "qwen3-moe", "gpt-oss", "gemma4-moe", "deepseek-v3"]:
+            with self.subTest(model=name):
+                errors = {format: self.error_with(name, "--quantize", format) for format in ["none", *STEPS]}
+                self.assertLess(errors["none"], 1e-4)
+                for format, step in STEPS.items():
+                    self.assertTrue(step / 10 < errors[format] < step * 6, errors)
+
+    def test_8_bit_activations(self):
+        for name, format in [("llama", "int8"), ("qwen3-moe", "int4"), ("deepseek-v3", "int8"), ("gpt-oss", "mxfp4")]:
+            with self.subTest(model=name, format=format):
+                error = self.error_with(name, "--quantize", format, "--activations", "int8")
+                self.assertLess(error, (STEPS[format] + STEPS["int8"]) * 6)
+                if BACKEND == "cpu":  # others may use the activations as given
+                    self.assertNotEqual(error, self.error_with(name, "--quantize", format))
+
+    def test_backends_agree_on_quantised_weights(self):
+        prompt, _, _ = expectations(MODELS / "gemma4-shared-kv")
+        for format in STEPS:
+            with self.subTest(format=format):
+                arguments = [MODELS / "gemma4-shared-kv", prompt, 1, "--quantize", format]
+                _, expected = self.generate(*arguments, "--backend", "reference")
+                self.assert_close(self.generate(*arguments)[1], expected, 1e-3)
+
+    def test_matrices_that_are_stored_quantised_stay_so(self):
+        self.assert_matches(MODELS / "deepseek-v3-fp8", "--quantize", "int4")
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import unittest
 from programs import BIN, MODELS, ProgramTest, Safetensors, Tensor, edit_json, run
 
 INDEX = "model.safetensors.index.json"
+FP8 = {"quant_method": "fp8", "weight_block_size": [128, 128]}
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 90344\n"
 
 
@@ -19,7 +20,7 @@ def generate(folder, *arguments, **options):
 class Errors(ProgramTest):
     def test_settings(self):
         for model, changes, phrase in [
-            ("llama", {"model_type": "mamba"}, 'model_type is "mamba", expected llama, qwen2 or qwen3'),
+            ("llama", {"model_type": "mamba"}, 'model_type is "mamba", expected one of llama, qwen2, qwen3,'),
             ("llama", {"hidden_act": "relu"}, 'hidden_act is "relu"'),
             ("llama", {"quantization_config": {"bits": 4}}, "quantization_config is"),
             ("llama", {"sliding_window": 8}, "sliding_window is 8"),
@@ -39,6 +40,48 @@ class Errors(ProgramTest):
             ("qwen2", {"layer_types": ["full_attention"]}, "as long as num_hidden_layers"),
             ("qwen2", {"layer_types": ["full_attention", "linear_attention"]}, "linear_attention"),
             ("qwen2", {"use_sliding_window": False}, "sliding_attention"),
+            ("llama", {"final_logit_softcapping": 30}, "final_logit_softcapping is 30"),
+            ("llama", {"quantization_config": {"quant_method": "mxfp4"}}, "quantization_config is"),
+            ("qwen3-moe", {"num_experts_per_tok": 7}, "num_experts_per_tok is 7, expected a whole number from 1 to 6"),
+            ("qwen3-moe", {"num_local_experts": None}, "num_experts is missing"),
+            ("qwen3-moe", {"num_local_experts": 5}, "mlp.gate.weight has the shape [6, 48]"),
+            ("qwen3-moe", {"mlp_only_layers": [3]}, "one of mlp_only_layers is 3"),
+            ("qwen3-moe", {"mlp_only_layers": 1}, "mlp_only_layers is 1"),
+            ("qwen3-moe", {"decoder_sparse_step": 0}, "decoder_sparse_step is 0"),
+            ("gpt-oss", {"swiglu_limit": -7}, "swiglu_limit is -7"),
+            ("gpt-oss", {"rope_parameters": None}, "rope_parameters is missing"),
+            ("gpt-oss", {"rope_parameters": {"rope_type": "default"}}, "rope_theta is missing"),
+            ("gpt-oss", {"attention_bias": False}, "k_proj.bias has no place"),
+            ("gpt-oss-mxfp4", {"intermediate_size": 64}, "gate_up_proj_blocks has the shape [5, 64, 2, 16]"),
+            ("gemma4-moe", {"hidden_activation": "relu"}, 'hidden_activation is "relu"'),
+            ("gemma4-moe", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
+            ("gemma4-moe", {"attn_logit_softcapping": 50}, "attn_logit_softcapping is 50"),
+            ("gemma4-moe", {"final_logit_softcapping": 0}, "final_logit_softcapping is 0"),
+            ("gemma4-moe", {"rope_parameters": None}, "rope_parameters is missing"),
+            ("gemma4-moe", {"top_k_experts": None}, "top_k_experts is missing"),
+            ("gemma4-moe", {"enable_moe_block": False}, "has no place"),
+            ("gemma4-moe", {"per_layer_config": {"2": {}}}, "expected a layer from 0 to 1"),
+            ("gemma4-moe", {"per_layer_config": [32]}, "per_layer_config is"),
+            ("gemma4-moe", {"per_layer_config": {"1": {"sliding_window": 4}}}, "only head_dim and"),
+            ("gemma4-moe", {"per_layer_config": {"1": {"num_key_value_heads": 3}}}, "num_key_value_heads = 3"),
+            ("gemma4-shared-kv", {"num_kv_shared_layers": 5}, "num_kv_shared_layers is 5"),
+            ("gemma4-shared-kv", {"num_kv_shared_layers": 6}, "num_kv_shared_layers is 6"),
+            ("deepseek-v2", {"topk_method": "noaux_tc"}, "greedy or group_limited_greedy"),
+            ("deepseek-v2", {"norm_topk_prob": True}, "norm_topk_prob is true"),
+            ("deepseek-v2", {"n_shared_experts": 0}, "shared_experts.down_proj.weight has no place"),
+            ("deepseek-v3", {"scoring_func": "softmax"}, 'scoring_func is "softmax"'),
+            ("deepseek-v3", {"moe_layer_freq": 2}, "moe_layer_freq is 2"),
+            ("deepseek-v3", {"attention_bias": True}, "attention_bias is true"),
+            ("deepseek-v3", {"n_group": 3}, "n_group is 3"),
+            ("deepseek-v3", {"n_group": 8}, "at least 2 experts"),
+            ("deepseek-v3", {"topk_group": 5}, "topk_group is 5"),
+            ("deepseek-v3", {"topk_group": 1}, "num_experts_per_tok is 3, expected a whole number from 1 to 2"),
+            ("deepseek-v3", {"v_head_dim": 16}, "kv_b_proj.weight has the shape [112, 32]"),
+            ("deepseek-v3", {"num_hidden_layers": 1}, "model.layers.2."),
+            ("deepseek-v3-fp8", {"quantization_config": FP8}, "weight_scale_inv has the shape [4, 3]"),
+            ("deepseek-v3-fp8", {"quantization_config": FP8 | {"weight_block_size": [0, 1]}}, "weight_block_size is"),
+            ("deepseek-v3-fp8", {"quantization_config": FP8 | {"fmt": "e5m2"}}, 'fmt is "e5m2"'),
+            ("deepseek-v3-fp8", {"quantization_config": FP8 | {"activation_scheme": "static"}}, "static"),
         ]:
             with self.subTest(changes=changes):
                 folder = self.copy_model(model)
@@ -67,11 +110,10 @@ class Errors(ProgramTest):
                 path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
                 self.assert_one_error(generate(path.parent), 1, name, phrase)
 
-    def with_final_norm(self, tensor):
-        path = self.copy_model("llama") / "model.safetensors"
+    def with_tensors(self, model, changes):
+        path = self.copy_model(model) / "model.safetensors"
         stored = Safetensors.load(path)
-        del stored.tensors["model.norm.weight"]
-        stored.tensors |= {"model.norm.weight": tensor} if tensor else {}
+        stored.tensors = {name: tensor for name, tensor in (stored.tensors | changes).items() if tensor}
         return stored.save(path).parent
 
     def test_damaged_tensors(self):
@@ -81,7 +123,24 @@ class Errors(ProgramTest):
             (Tensor("BF16", [48], b"\xff" * 96), "not finite"),
         ]:
             with self.subTest(phrase=phrase):
-                self.assert_one_error(generate(self.with_final_norm(tensor)), 1, phrase)
+                self.assert_one_error(generate(self.with_tensors("llama", {"model.norm.weight": tensor})), 1, phrase)
+
+    def test_damaged_matrices(self):
+        expert = "model.layers.1.mlp.experts.5.up_proj.weight"
+        for model, changes, options, phrase in [
+            ("deepseek-v3", {expert: None}, [], f"no tensor {expert}"),
+            (
+                "deepseek-v3",
+                {expert: Tensor("BF16", [20, 48], b"\xff" * 1920)},
+                ["--quantize", "int8"],
+                "1.mlp.experts",
+            ),
+            ("deepseek-v3-fp8", {f"{expert}_scale_inv": None}, [], f"{expert} is F8_E4M3, expected F32"),
+            ("deepseek-v3-fp8", {expert: Tensor("BF16", [20, 48], bytes(1920))}, [], f"{expert} is BF16, expected fp8"),
+            ("gpt-oss-mxfp4", {"model.layers.1.mlp.experts.down_proj_scales": None}, [], "down_proj_scales"),
+        ]:
+            with self.subTest(phrase=phrase):
+                self.assert_one_error(generate(self.with_tensors(model, changes), *options), 1, phrase)
 
     def test_arguments(self):
         for arguments, code, phrase in [
@@ -92,6 +151,11 @@ class Errors(ProgramTest):
             (["--tokens", ""], 1, "token 1"),
             (["--max-new", "-1"], 2, "--max-new"),
             (["--dtype", "fp8"], 2, "f32, f16 or bf16"),
+            (["--quantize", "q4_k"], 2, "none, int8, fp8, int4 or mxfp4"),
+            (["--activations", "fp8"], 2, "float or int8"),
+            (["--activations", "int8"], 1, "add --quantize"),
+            (["--prefill", "fast"], 2, "auto, absorbed or expanded"),
+            (["--prefill", "expanded", "--batch-invariant"], 2, "needs the absorbed path"),
             (["--ranks", "2"], 2, "only one rank"),
             (["--logits", self.folder / "absent/logits"], 1, "cannot write"),
             (["--logits", "/dev/full"], 1, "No space left"),
