@@ -1,41 +1,9 @@
-/* Each workload's call, laid out as a serving engine would have it. */
-#include "workloads.h"
+/* The calls of the operators that read no weight matrix. */
+#include "builders.h"
 
 #include <math.h>
 
-#define BLOCK_SIZE 16
 #define FIRST_POSITION 1024
-#define EPS 1e-6
-#define MLA_ROTARY_SIZE 64
-#define MLA_QUERY_SIZE 192
-
-static int64_t or_default(int64_t value, int64_t fallback) {
-    return value ? value : fallback;
-}
-
-static int32_t dtype_of(const workload *w) {
-    return (int32_t)or_default(w->dtype, IOP_BF16);
-}
-
-static int64_t blocks_for(int64_t positions) {
-    return (positions + BLOCK_SIZE - 1) / BLOCK_SIZE;
-}
-
-static call make_call(arena *memory, const char *op, const void *args) {
-    return call_create(memory, iop_operator_find(op), args);
-}
-
-static iop_tensor random_rows(const workload *w, arena *memory, int64_t rows, int64_t width) {
-    return random_tensor(memory, iop_tensor_2d(NULL, dtype_of(w), rows, width));
-}
-
-static iop_tensor random_heads(const workload *w, arena *memory, int64_t rows, int64_t heads, int64_t size) {
-    return random_tensor(memory, iop_tensor_3d(NULL, dtype_of(w), rows, heads, size));
-}
-
-static iop_tensor random_vector(const workload *w, arena *memory, int64_t size) {
-    return random_tensor(memory, iop_tensor_1d(NULL, dtype_of(w), size));
-}
 
 static iop_tensor random_cache(const workload *w, arena *memory, int64_t blocks) {
     const int32_t dtype = (int32_t)or_default(w->cache_dtype, dtype_of(w));
@@ -50,20 +18,20 @@ static iop_tensor cache_scale(const workload *w, arena *memory) {
     return w->cache_dtype ? arena_upload(memory, iop_tensor_1d(&scale, IOP_F32, 1)) : (iop_tensor){0};
 }
 
-static iop_tensor consecutive_positions(const workload *w, arena *memory) {
+iop_tensor consecutive_positions(const workload *w, arena *memory) {
     int32_t *positions = arena_host(memory, (size_t)w->tokens, sizeof *positions);
     for (int32_t t = 0; positions && t < w->tokens; t++)
         positions[t] = FIRST_POSITION + t;
     return arena_upload(memory, iop_tensor_1d(positions, IOP_I32, w->tokens));
 }
 
-static iop_tensor rotary_table(const workload *w, arena *memory) {
+iop_tensor rotary_table(const workload *w, arena *memory, int64_t size) {
     const iop_rope_config config = {
-        .json = "{\"rope_theta\": 500000}", .head_size = w->head_size, .max_positions = FIRST_POSITION + w->tokens};
+        .json = "{\"rope_theta\": 500000}", .head_size = size, .max_positions = FIRST_POSITION + w->tokens};
     return arena_rope_table(memory, config).cos_sin_table;
 }
 
-static iop_tensor shuffled_slots(const workload *w, arena *memory) {
+iop_tensor shuffled_slots(const workload *w, arena *memory) {
     const int32_t *blocks = random_order(memory, blocks_for(w->tokens));
     int32_t *slots = arena_host(memory, (size_t)w->tokens, sizeof *slots);
     for (int32_t t = 0; slots && t < w->tokens; t++)
@@ -75,7 +43,7 @@ call build_rope(const workload *w, arena *memory) {
     const iop_rope_args args = {.q = random_heads(w, memory, w->tokens, w->q_heads, w->head_size),
                                 .k = random_heads(w, memory, w->tokens, w->kv_heads, w->head_size),
                                 .positions = consecutive_positions(w, memory),
-                                .cos_sin_table = rotary_table(w, memory)};
+                                .cos_sin_table = rotary_table(w, memory, w->head_size)};
     return make_call(memory, "rope", &args);
 }
 
@@ -85,7 +53,7 @@ call build_norm_rope_cache(const workload *w, arena *memory) {
         .q_norm = random_vector(w, memory, w->head_size),
         .k_norm = random_vector(w, memory, w->head_size),
         .positions = consecutive_positions(w, memory),
-        .cos_sin_table = rotary_table(w, memory),
+        .cos_sin_table = rotary_table(w, memory, w->head_size),
         .slots = shuffled_slots(w, memory),
         .k_cache = random_cache(w, memory, blocks_for(w->tokens)),
         .v_cache = random_cache(w, memory, blocks_for(w->tokens)),
@@ -110,13 +78,6 @@ call build_gated_activation(const workload *w, arena *memory) {
                                             .up = iop_tensor_slice(gate_up, 1, w->n, w->n),
                                             .out = random_rows(w, memory, w->tokens, w->n)};
     return make_call(memory, "gated_activation", &args);
-}
-
-call build_linear(const workload *w, arena *memory) {
-    const iop_linear_args args = {.x = random_rows(w, memory, w->tokens, w->k),
-                                  .weight = random_rows(w, memory, w->n, w->k),
-                                  .out = random_rows(w, memory, w->tokens, w->n)};
-    return make_call(memory, "linear", &args);
 }
 
 /* A batch's lengths and its table of shuffled blocks, on the host. */
@@ -180,7 +141,7 @@ call build_mla_attention(const workload *w, arena *memory) {
                                          .host_q_starts = plan.q_starts,
                                          .host_kv_lens = plan.kv_lens,
                                          .out = random_heads(w, memory, plan.tokens, w->q_heads, w->head_size),
-                                         .scale = 1 / sqrt(MLA_QUERY_SIZE),
+                                         .scale = 1 / sqrt(MLA_PLAIN_SIZE + MLA_ROTARY_SIZE),
                                          .causal = 1};
     return make_call(memory, "mla_attention", &args);
 }

@@ -131,22 +131,32 @@ static double weight_values(const call *c, const char *name) {
     return elements(c, name) * (weight && weight->dtype == IOP_U8 ? 2 : 1);
 }
 
-static double multiply_adds(const call *c, const reach *r) {
-    if (call_tensor(c, "q_starts")) {
-        const double widths = elements(c, "q") + elements(c, "q_latent") + elements(c, "q_rope") + elements(c, "out");
-        return r->pairs * ratio(widths, rows(c, "out"));
-    }
+/* Of the products whose weights may have any format. */
+static double weight_multiply_adds(const call *c, const reach *r) {
     if (is_op(c, "moe_experts")) {
         return r->choices * ratio(weight_values(c, "gate_up") + weight_values(c, "down"), rows(c, "down"));
     }
     if (is_op(c, "linear")) return rows(c, "x") * weight_values(c, "weight");
-    return rows(c, "x") *
-           (elements(c, "gate_weight") + weight_values(c, "w_down") + weight_values(c, "w_up") + elements(c, "w_uk"));
+    return rows(c, "x") * (weight_values(c, "w_down") + weight_values(c, "w_up"));
+}
+
+static double other_multiply_adds(const call *c, const reach *r) {
+    if (!call_tensor(c, "q_starts")) return rows(c, "x") * (elements(c, "gate_weight") + elements(c, "w_uk"));
+    const double widths = elements(c, "q") + elements(c, "q_latent") + elements(c, "q_rope") + elements(c, "out");
+    return r->pairs * ratio(widths, rows(c, "out"));
+}
+
+/* No instruction multiplies fp8 by an integer. */
+static bool multiplies_integers(const call *c) {
+    const int64_t format = call_integer(c, "format");
+    return format != IOP_FORMAT_DENSE && format != IOP_FORMAT_FP8 &&
+           (call_integer(c, "activations") == IOP_ACTIVATIONS_INT8 || call_integer(c, "quant_mode") != IOP_QUANT_NONE);
 }
 
 cost call_cost(arena *memory, const call *c) {
     const reach r = call_reach(memory, c);
-    cost total = {.operations = 2 * multiply_adds(c, &r)};
+    cost total = {.operations = 2 * other_multiply_adds(c, &r)};
+    *(multiplies_integers(c) ? &total.integer_operations : &total.operations) += 2 * weight_multiply_adds(c, &r);
     const iop_arg *arg;
     for (int32_t i = 0; (arg = iop_operator_arg_at(c->op, i)); i++) {
         const iop_tensor *tensor = call_tensor(c, arg->name);

@@ -5,10 +5,11 @@
 #include "call.h"
 
 typedef struct cost {
-    double read;       /* bytes that are only read */
-    double written;    /* bytes that are only written */
-    double updated;    /* bytes that are read and written in place */
-    double operations; /* of the matrix products; a multiply-add is two */
+    double read;               /* bytes that are only read */
+    double written;            /* bytes that are only written */
+    double updated;            /* bytes that are read and written in place */
+    double operations;         /* of the matrix products; a multiply-add is two */
+    double integer_operations; /* of those that may use 8-bit activations, which `operations` leaves out */
 } cost;
 
 /* The call must be valid, with its weights as stored. Lengths and expert ids are read back from the device. */

@@ -19,34 +19,40 @@
 
 typedef struct variant {
     probe_kind kind;
-    probe_pattern pattern; /* no streams: the C library's memcpy; for the peak, 2 streams mean many chains */
+    probe_pattern pattern; /* no streams: the C library's memcpy */
+    bool many_chains;
+    bool widened_first;
 } variant;
 
 static const variant variants[] = {
-    {PROBE_READ, {.streams = 1}},
-    {PROBE_READ, {.streams = 2}},
-    {PROBE_READ, {.streams = 4}},
-    {PROBE_READ, {.streams = 6}},
-    {PROBE_READ, {.streams = 8}},
-    {PROBE_READ, {.streams = 1, .prefetch = 2048}},
-    {PROBE_READ, {.streams = 2, .prefetch = 1024}},
-    {PROBE_READ, {.streams = 4, .prefetch = 512}},
-    {PROBE_READ, {.streams = 4, .prefetch = 2048}},
-    {PROBE_READ, {.streams = 8, .prefetch = 512}},
-    {PROBE_COPY, {.streams = 0}},
-    {PROBE_COPY, {.streams = 1}},
-    {PROBE_COPY, {.streams = 2, .prefetch = 1024}},
-    {PROBE_COPY, {.streams = 1, .bypass_cache = true}},
-    {PROBE_COPY, {.streams = 1, .prefetch = 2048, .bypass_cache = true}},
-    {PROBE_COPY, {.streams = 2, .bypass_cache = true}},
-    {PROBE_COPY, {.streams = 4, .bypass_cache = true}},
-    {PROBE_UPDATE, {.streams = 1}},
-    {PROBE_UPDATE, {.streams = 2}},
-    {PROBE_UPDATE, {.streams = 4}},
-    {PROBE_UPDATE, {.streams = 1, .prefetch = 2048}},
-    {PROBE_UPDATE, {.streams = 4, .prefetch = 512}},
-    {PROBE_PEAK, {.streams = 1}},
-    {PROBE_PEAK, {.streams = 2}},
+    {PROBE_READ, .pattern = {.streams = 1}},
+    {PROBE_READ, .pattern = {.streams = 2}},
+    {PROBE_READ, .pattern = {.streams = 4}},
+    {PROBE_READ, .pattern = {.streams = 6}},
+    {PROBE_READ, .pattern = {.streams = 8}},
+    {PROBE_READ, .pattern = {.streams = 1, .prefetch = 2048}},
+    {PROBE_READ, .pattern = {.streams = 2, .prefetch = 1024}},
+    {PROBE_READ, .pattern = {.streams = 4, .prefetch = 512}},
+    {PROBE_READ, .pattern = {.streams = 4, .prefetch = 2048}},
+    {PROBE_READ, .pattern = {.streams = 8, .prefetch = 512}},
+    {PROBE_COPY, .pattern = {.streams = 0}},
+    {PROBE_COPY, .pattern = {.streams = 1}},
+    {PROBE_COPY, .pattern = {.streams = 2, .prefetch = 1024}},
+    {PROBE_COPY, .pattern = {.streams = 1, .bypass_cache = true}},
+    {PROBE_COPY, .pattern = {.streams = 1, .prefetch = 2048, .bypass_cache = true}},
+    {PROBE_COPY, .pattern = {.streams = 2, .bypass_cache = true}},
+    {PROBE_COPY, .pattern = {.streams = 4, .bypass_cache = true}},
+    {PROBE_UPDATE, .pattern = {.streams = 1}},
+    {PROBE_UPDATE, .pattern = {.streams = 2}},
+    {PROBE_UPDATE, .pattern = {.streams = 4}},
+    {PROBE_UPDATE, .pattern = {.streams = 1, .prefetch = 2048}},
+    {PROBE_UPDATE, .pattern = {.streams = 4, .prefetch = 512}},
+    {.kind = PROBE_PEAK},
+    {PROBE_PEAK, .many_chains = true},
+    {.kind = PROBE_INTEGER_PEAK},
+    {PROBE_INTEGER_PEAK, .many_chains = true},
+    {PROBE_INTEGER_PEAK, .widened_first = true},
+    {PROBE_INTEGER_PEAK, .many_chains = true, .widened_first = true},
 };
 
 /* No kernel is wider than AVX2. Choosing narrower ones does not lower what the machine can do. */
@@ -77,7 +83,9 @@ static size_t walked_bytes(size_t available, size_t streams) {
 /* One thread's work; returns its bytes or operations. */
 static double run_share(const variant *v, char *memory, size_t share, size_t passes) {
     const probe_loops *loops = widest_loops();
-    if (v->kind == PROBE_PEAK) return loops->multiply_add(PEAK_STEPS, v->pattern.streams > 1);
+    if (v->kind == PROBE_PEAK) return loops->multiply_add(PEAK_STEPS, v->many_chains);
+    if (v->kind == PROBE_INTEGER_PEAK)
+        return loops->multiply_add_integers(PEAK_STEPS / 2, v->many_chains, v->widened_first);
     probe_memory_fn *loop = v->kind == PROBE_READ ? loops->read : v->kind == PROBE_COPY ? loops->copy : loops->update;
     if (v->pattern.streams == 0) loop = copy_with_libc;
     const size_t available = v->kind == PROBE_COPY ? share / 2 : share;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "cost.h"
+#include "reroute.h"
 
 #define MAX_COPIES 256
 #define MAX_ALLOCATION_FACTOR 16 /* of the rotation, for a call that touches little of its tensors */
@@ -54,11 +55,11 @@ static double touched_bytes(const cost *work) {
 }
 
 /* A call that would need too many copies is a small one, whose data an engine has in its caches too. */
-static size_t copies_needed(const probes *machine, const call *c, const cost *work) {
+static size_t copies_needed(const probes *machine, const call *c, const cost *work, size_t routings) {
     const double rotation_bytes = (double)machine->rotation_bytes;
     const double copies = ceil(rotation_bytes / fmax(1, touched_bytes(work)));
     if (copies > MAX_COPIES) return 1;
-    return (size_t)fmin(copies, ceil(MAX_ALLOCATION_FACTOR * rotation_bytes / allocated_bytes(c)));
+    return (size_t)fmin(copies, (double)routings * ceil(MAX_ALLOCATION_FACTOR * rotation_bytes / allocated_bytes(c)));
 }
 
 static bool build_rotation(const probes *machine, const subject *what, rotation *calls, cost *work) {
@@ -70,8 +71,13 @@ static bool build_rotation(const probes *machine, const subject *what, rotation 
     const iop_status status = iop_operator_query(memory->ctx, first.op, first.args, NULL, &info);
     if (status != IOP_ERR_UNSUPPORTED && !succeeded(memory->why, status)) return false;
     *work = call_cost(memory, &first);
-    calls->count = copies_needed(machine, &first, work);
+    const size_t routings = disjoint_routings(memory, &first);
+    calls->count = copies_needed(machine, &first, work, routings);
     for (size_t i = 0; i < calls->count && !failed(memory->why); i++) {
+        if (i % routings) {
+            calls->copies[i] = reroute(memory, &calls->copies[i - i % routings], i % routings);
+            continue;
+        }
         if (i > 0) calls->copies[i] = what->build(what->source, memory);
         if (!what->as_stored) call_pack_weights(memory, &calls->copies[i]);
         if (i == 0) call_prepare(memory, &first, &calls->exec);
@@ -117,15 +123,26 @@ static void run_probe(probes *machine, probe_log *log, double footprint, size_t 
         log->rates[i][round] = rates[i];
 }
 
-/* Makes the probe the limit, if `amount` at its best variant's rate takes longer than the limit so far. */
-static void apply_probe(probe_log *log, size_t rounds, double amount, measurement *result) {
+/* What one probe allows. It takes no time if the probe did not run. */
+typedef struct bound {
+    probe_kind kind;
+    double rate, seconds;
+} bound;
+
+static bound bound_of(probe_log *log, double amount) {
     double rate = 0;
     for (int i = 0; i < log->variants; i++)
-        rate = fmax(rate, median(log->rates[i], rounds));
-    if (rate == 0 || amount / rate < result->limit_seconds) return;
-    result->limit_seconds = amount / rate;
-    result->bound = log->kind;
-    result->rate = rate;
+        rate = fmax(rate, median(log->rates[i], ROUNDS));
+    return (bound){log->kind, rate, rate > 0 ? amount / rate : 0};
+}
+
+/* Products of both kinds share the same units, so their times add. Memory works beside them. */
+static void set_limit(bound memory, bound floats, bound integers, measurement *result) {
+    const double products = floats.seconds + integers.seconds;
+    const bound longest = memory.seconds >= products ? memory : integers.seconds > floats.seconds ? integers : floats;
+    result->limit_seconds = fmax(memory.seconds, products);
+    result->bound = longest.kind;
+    result->rate = longest.rate;
 }
 
 /* Probes and samples alternate, so that both meet the same noise. */
@@ -134,12 +151,14 @@ static void run_rounds(probes *machine, rotation *calls, const cost *work, measu
     const int64_t calls_per_sample = calibrate(machine, calls, &samples[0]);
     snprintf(result->kernel, sizeof result->kernel, "%s", iop_last_kernel());
     const bool slow = samples[0] > SLOW_CALL_SECONDS;
-    probe_log memory = {.kind = memory_probe(work)}, peak = {.kind = PROBE_PEAK};
+    probe_log memory = {.kind = memory_probe(work)}, peak = {.kind = PROBE_PEAK},
+              integer_peak = {.kind = PROBE_INTEGER_PEAK};
     size_t sampled = slow;
     for (size_t round = 0; round < ROUNDS; round++) {
         if (failed(calls->memory.why)) return;
         run_probe(machine, &memory, result->footprint, round);
         if (work->operations > 0) run_probe(machine, &peak, 0, round);
+        if (work->integer_operations > 0) run_probe(machine, &integer_peak, 0, round);
         double spent = 0;
         for (int i = 0; !slow && i < SAMPLES_PER_ROUND && spent < ROUND_SECONDS; i++) {
             samples[sampled] = time_calls(machine, calls, calls_per_sample);
@@ -147,8 +166,8 @@ static void run_rounds(probes *machine, rotation *calls, const cost *work, measu
         }
     }
     result->seconds = median(samples, sampled);
-    apply_probe(&peak, ROUNDS, work->operations, result);
-    apply_probe(&memory, ROUNDS, touched_bytes(work) + work->updated, result);
+    set_limit(bound_of(&memory, touched_bytes(work) + work->updated), bound_of(&peak, work->operations),
+              bound_of(&integer_peak, work->integer_operations), result);
 }
 
 bool measure(probes *machine, const subject *what, measurement *result, problem *why) {

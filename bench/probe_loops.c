@@ -14,6 +14,8 @@
 #define STEP_VECTORS (PROBE_STEP_BYTES / VECTOR_BYTES)
 #define FEW_CHAINS 10
 #define MANY_CHAINS 14 /* with the two operands, all 16 registers */
+#define FEW_INTEGER_CHAINS 8
+#define MANY_INTEGER_CHAINS 12
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
 
@@ -106,4 +108,56 @@ static double multiply_add(int64_t steps, bool many_chains) {
     return many_chains ? run_chains(steps, MANY_CHAINS) : run_chains(steps, FEW_CHAINS);
 }
 
-const probe_loops PROBE_LOOPS = {PROBE_ISA, read_loop, copy_loop, update_loop, multiply_add};
+typedef uint32_t integers __attribute__((vector_size(VECTOR_BYTES)));
+
+/* Makes the compiler forget a vector's value, so that it cannot move a product out of its loop. */
+#if defined(__SSE2__)
+#define FORGET(vector) __asm__ volatile("" : "+x"(vector))
+#elif defined(__aarch64__)
+#define FORGET(vector) __asm__ volatile("" : "+w"(vector))
+#else
+#define FORGET(vector) __asm__ volatile("" : "+m"(vector))
+#endif
+
+/* Adds `*products` products to each lane. Operands that were widened first have 16 bits. */
+INLINE integers add_products(integers sum, integers a, integers b, integers ones, bool widened_first, int *products) {
+#if defined(__AVX2__)
+    *products = widened_first ? 2 : 4;
+    if (widened_first) return sum + (integers)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+    return sum + (integers)_mm256_madd_epi16(_mm256_maddubs_epi16((__m256i)a, (__m256i)b), (__m256i)ones);
+#elif defined(__SSE2__)
+    (void)ones, (void)widened_first;
+    *products = 2;
+    return sum + (integers)_mm_madd_epi16((__m128i)a, (__m128i)b);
+#else
+    (void)ones, (void)widened_first;
+    *products = 1;
+    return sum + a * b;
+#endif
+}
+
+INLINE double run_integer_chains(int64_t steps, int chains, bool widened_first) {
+    integers ones = (integers){0} + 0x10001, a = ones, b = ones, sums[MANY_INTEGER_CHAINS] = {{0}};
+    int products = 0;
+    FORGET(ones);
+    FORGET(b);
+    for (int64_t round = 0; round < steps; round++) {
+        UNROLLED
+        for (int i = 0; i < chains; i++) {
+            FORGET(a);
+            sums[i] = add_products(sums[i], a, b, ones, widened_first, &products);
+            FORGET(sums[i]);
+        }
+    }
+    return 2.0 * (double)steps * chains * products * VECTOR_BYTES / sizeof(uint32_t);
+}
+
+static double multiply_add_integers(int64_t steps, bool many_chains, bool widened_first) {
+    if (widened_first)
+        return many_chains ? run_integer_chains(steps, MANY_INTEGER_CHAINS, true)
+                           : run_integer_chains(steps, FEW_INTEGER_CHAINS, true);
+    return many_chains ? run_integer_chains(steps, MANY_INTEGER_CHAINS, false)
+                       : run_integer_chains(steps, FEW_INTEGER_CHAINS, false);
+}
+
+const probe_loops PROBE_LOOPS = {PROBE_ISA, read_loop, copy_loop, update_loop, multiply_add, multiply_add_integers};

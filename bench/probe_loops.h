@@ -25,6 +25,8 @@ typedef struct probe_loops {
     probe_memory_fn *update; /* of `destination` */
     /* Runs `steps` rounds of independent f32 multiply-adds, and returns how many operations that was. */
     double (*multiply_add)(int64_t steps, bool many_chains);
+    /* The same for products of 8-bit integers that reach a 32-bit sum at every step. */
+    double (*multiply_add_integers)(int64_t steps, bool many_chains, bool widened_first);
 } probe_loops;
 
 extern const probe_loops probe_loops_generic, probe_loops_avx2;

@@ -73,6 +73,7 @@ static double device_rate(probes *all, probe_kind kind) {
 
 int probes_run(probes *all, probe_kind kind, size_t footprint, double rates[PROBE_MAX_VARIANTS]) {
     if (!all->on_device) return host_probes_run(all, kind, footprint, rates);
+    if (kind == PROBE_INTEGER_PEAK) return 0; /* nothing that the library offers is sure to reach it */
     if (kind == PROBE_PEAK && !all->product.args) return 0;
     rates[0] = device_rate(all, kind);
     return 1;

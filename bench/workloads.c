@@ -5,6 +5,14 @@
 #define WEIGHT(rows, columns) .n = (rows), .k = (columns)
 #define LLAMA3_8B HEADS(32, 8, 128)
 #define QWEN3_8B HEADS(32, 8, 128)
+#define QWEN3_30B(inner) WEIGHT(inner, 2048), .experts = 128, .top_k = 8
+#define DEEPSEEK_V3 WEIGHT(1536, 7168), HEADS(128, 1, 512)
+#define INT8 .format = IOP_FORMAT_INT8
+#define FP8 .format = IOP_FORMAT_FP8
+#define INT4 .format = IOP_FORMAT_INT4
+#define MXFP4 .format = IOP_FORMAT_MXFP4
+#define A8 .activations = IOP_ACTIVATIONS_INT8
+#define PER_TOKEN .quant_mode = IOP_QUANT_PER_TOKEN
 
 const workload workloads[] = {
     {"rope.llama3-8b.t1", build_rope, LLAMA3_8B, .tokens = 1},
@@ -91,6 +99,72 @@ const workload workloads[] = {
     {"linear.llama3-8b.m512.f16", build_linear, WEIGHT(4096, 4096), .tokens = 512, .dtype = IOP_F16},
     {"linear.llama3-8b.m512.stored", build_linear, WEIGHT(4096, 4096), .tokens = 512, .as_stored = true},
 
+    {"linear.llama3-8b.m1.int8.a8", build_linear, WEIGHT(4096, 4096), .tokens = 1, INT8, A8},
+    {"linear.llama3-8b.m4.int8.a8", build_linear, WEIGHT(4096, 4096), .tokens = 4, INT8, A8},
+    {"linear.llama3-8b.m16.int8.a8", build_linear, WEIGHT(4096, 4096), .tokens = 16, INT8, A8},
+    {"linear.llama3-8b.m64.int8.a8", build_linear, WEIGHT(4096, 4096), .tokens = 64, INT8, A8},
+    {"linear.llama3-8b.m512.int8.a8", build_linear, WEIGHT(4096, 4096), .tokens = 512, INT8, A8},
+    {"linear.llama3-8b.m1.int8.a8.stored", build_linear, WEIGHT(4096, 4096), .tokens = 1, INT8, A8, .as_stored = true},
+    {"linear.llama3-8b.m1.int8", build_linear, WEIGHT(4096, 4096), .tokens = 1, INT8},
+    {"linear.llama3-8b.m64.int8", build_linear, WEIGHT(4096, 4096), .tokens = 64, INT8},
+    {"linear.llama3-8b.m1.int4.a8", build_linear, WEIGHT(4096, 4096), .tokens = 1, INT4, A8},
+    {"linear.llama3-8b.m4.int4.a8", build_linear, WEIGHT(4096, 4096), .tokens = 4, INT4, A8},
+    {"linear.llama3-8b.m16.int4.a8", build_linear, WEIGHT(4096, 4096), .tokens = 16, INT4, A8},
+    {"linear.llama3-8b.m64.int4.a8", build_linear, WEIGHT(4096, 4096), .tokens = 64, INT4, A8},
+    {"linear.llama3-8b.m512.int4.a8", build_linear, WEIGHT(4096, 4096), .tokens = 512, INT4, A8},
+    {"linear.llama3-8b.m1.int4.a8.zeros", build_linear, WEIGHT(4096, 4096), .tokens = 1, INT4, A8, .zeros = true},
+    {"linear.llama3-8b.m64.int4.a8.zeros", build_linear, WEIGHT(4096, 4096), .tokens = 64, INT4, A8, .zeros = true},
+    {"linear.llama3-8b.m1.int4.a8.group32", build_linear, WEIGHT(4096, 4096), .tokens = 1, INT4, A8, .group_size = 32},
+    {"linear.llama3-8b.m64.int4.a8.group32", build_linear, WEIGHT(4096, 4096), .tokens = 64, INT4, A8,
+     .group_size = 32},
+    {"linear.llama3-8b.m1.int4.a8.stored", build_linear, WEIGHT(4096, 4096), .tokens = 1, INT4, A8, .as_stored = true},
+    {"linear.llama3-8b.m1.int4", build_linear, WEIGHT(4096, 4096), .tokens = 1, INT4},
+    {"linear.llama3-8b.m64.int4", build_linear, WEIGHT(4096, 4096), .tokens = 64, INT4},
+    {"linear.llama3-8b.m1.mxfp4.a8", build_linear, WEIGHT(4096, 4096), .tokens = 1, MXFP4, A8},
+    {"linear.llama3-8b.m4.mxfp4.a8", build_linear, WEIGHT(4096, 4096), .tokens = 4, MXFP4, A8},
+    {"linear.llama3-8b.m16.mxfp4.a8", build_linear, WEIGHT(4096, 4096), .tokens = 16, MXFP4, A8},
+    {"linear.llama3-8b.m64.mxfp4.a8", build_linear, WEIGHT(4096, 4096), .tokens = 64, MXFP4, A8},
+    {"linear.llama3-8b.m512.mxfp4.a8", build_linear, WEIGHT(4096, 4096), .tokens = 512, MXFP4, A8},
+    {"linear.llama3-8b.m1.mxfp4.a8.stored", build_linear, WEIGHT(4096, 4096), .tokens = 1, MXFP4, A8,
+     .as_stored = true},
+    {"linear.llama3-8b.m1.mxfp4", build_linear, WEIGHT(4096, 4096), .tokens = 1, MXFP4},
+    {"linear.llama3-8b.m64.mxfp4", build_linear, WEIGHT(4096, 4096), .tokens = 64, MXFP4},
+    {"linear.llama3-8b.m1.fp8", build_linear, WEIGHT(4096, 4096), .tokens = 1, FP8},
+    {"linear.llama3-8b.m64.fp8", build_linear, WEIGHT(4096, 4096), .tokens = 64, FP8},
+    {"linear.llama3-8b.m1.fp8.stored", build_linear, WEIGHT(4096, 4096), .tokens = 1, FP8, .as_stored = true},
+
+    {"route.qwen3-30b.t1", build_moe_route, .experts = 128, .top_k = 8, .tokens = 1},
+    {"route.qwen3-30b.t512", build_moe_route, .experts = 128, .top_k = 8, .tokens = 512},
+    {"route.deepseek-v3.t1", build_moe_route, .experts = 256, .top_k = 8, .groups = 8, .tokens = 1},
+    {"route.deepseek-v3.t512", build_moe_route, .experts = 256, .top_k = 8, .groups = 8, .tokens = 512},
+
+    {"experts.qwen3-30b.t1", build_moe_experts, QWEN3_30B(768), .tokens = 1},
+    {"experts.qwen3-30b.t16", build_moe_experts, QWEN3_30B(768), .tokens = 16},
+    {"experts.qwen3-30b.t512", build_moe_experts, QWEN3_30B(768), .tokens = 512},
+    {"experts.qwen3-30b.t1.int8.a8", build_moe_experts, QWEN3_30B(768), .tokens = 1, INT8, A8},
+    {"experts.qwen3-30b.t16.int8.a8", build_moe_experts, QWEN3_30B(768), .tokens = 16, INT8, A8},
+    {"experts.qwen3-30b.t512.int8.a8", build_moe_experts, QWEN3_30B(768), .tokens = 512, INT8, A8},
+    {"experts.qwen3-30b.t1.int4.a8", build_moe_experts, QWEN3_30B(768), .tokens = 1, INT4, A8},
+    {"experts.qwen3-30b.t16.int4.a8", build_moe_experts, QWEN3_30B(768), .tokens = 16, INT4, A8},
+    {"experts.qwen3-30b.t512.int4.a8", build_moe_experts, QWEN3_30B(768), .tokens = 512, INT4, A8},
+    {"experts.qwen3-30b.t1.mxfp4.a8", build_moe_experts, QWEN3_30B(768), .tokens = 1, MXFP4, A8},
+    {"experts.qwen3-30b.t16.mxfp4.a8", build_moe_experts, QWEN3_30B(768), .tokens = 16, MXFP4, A8},
+    {"experts.qwen3-30b.t1.fp8", build_moe_experts, QWEN3_30B(768), .tokens = 1, FP8},
+    {"experts.qwen3-30b.t512.same", build_moe_experts, QWEN3_30B(768), .tokens = 512, .same_experts = true},
+    {"experts.qwen3-30b.t16.i176", build_moe_experts, QWEN3_30B(176), .tokens = 16},
+    {"experts.qwen3-30b.t16.i192", build_moe_experts, QWEN3_30B(192), .tokens = 16},
+    {"experts.qwen3-30b.t512.i176", build_moe_experts, QWEN3_30B(176), .tokens = 512},
+    {"experts.qwen3-30b.t512.i192", build_moe_experts, QWEN3_30B(192), .tokens = 512},
+
+    {"mla_preprocess.deepseek-v3.t1", build_mla_preprocess, DEEPSEEK_V3, .tokens = 1},
+    {"mla_preprocess.deepseek-v3.t1.int8.a8", build_mla_preprocess, DEEPSEEK_V3, .tokens = 1, INT8, A8},
+    {"mla_preprocess.deepseek-v3.t1.int8.per-token", build_mla_preprocess, DEEPSEEK_V3, .tokens = 1, INT8, PER_TOKEN},
+    {"mla_preprocess.deepseek-v3.t32", build_mla_preprocess, DEEPSEEK_V3, .tokens = 32},
+    {"mla_preprocess.deepseek-v3.t32.int8.a8", build_mla_preprocess, DEEPSEEK_V3, .tokens = 32, INT8, A8},
+    {"mla_preprocess.deepseek-v3.t32.int8.per-token", build_mla_preprocess, DEEPSEEK_V3, .tokens = 32, INT8, PER_TOKEN},
+
+    {"mla_decode.deepseek-v2-lite.1x4096", build_mla_attention, HEADS(16, 1, 512), .context = 4096},
+    {"mla_decode.deepseek-v3.1x4096", build_mla_attention, HEADS(128, 1, 512), .context = 4096},
     {"mla_decode.deepseek-v2-lite.64x4096", build_mla_attention, HEADS(16, 1, 512), .sequences = 64, .context = 4096,
      .device_only = true},
     {"mla_decode.deepseek-v3.64x4096", build_mla_attention, HEADS(128, 1, 512), .sequences = 64, .context = 4096,

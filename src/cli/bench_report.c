@@ -62,14 +62,20 @@ static void add_json(cJSON *array, const char *name, const measurement *result) 
 }
 
 static void print_row(const report *out, const char *name, const measurement *result, const char *warning) {
-    static const char *const probe_names[] = {
-        [PROBE_READ] = "read", [PROBE_COPY] = "copy", [PROBE_UPDATE] = "update", [PROBE_PEAK] = "peak"};
-    const bool by_peak = result->bound == PROBE_PEAK;
+    static const char *const probe_names[] = {[PROBE_READ] = "read",
+                                              [PROBE_COPY] = "copy",
+                                              [PROBE_UPDATE] = "update",
+                                              [PROBE_PEAK] = "peak",
+                                              [PROBE_INTEGER_PEAK] = "integer peak"};
+    const bool by_peak = is_peak(result->bound);
     const bool cached = result->footprint < (double)out->machine->rotation_bytes;
     char bound[64];
     snprintf(bound, sizeof bound, "%s %.1f %s%s",
              out->machine->on_device && !by_peak ? "copy" : probe_names[result->bound], result->rate * 1e-9,
-             by_peak ? "GFLOP/s" : "GB/s", cached ? ", cached" : "");
+             result->bound == PROBE_PEAK ? "GFLOP/s"
+             : by_peak                   ? "GOP/s"
+                                         : "GB/s",
+             cached ? ", cached" : "");
     printf("%-*s %11.2f %11.2f %5.0f%%  %-26s %s%s\n", out->name_width, name, result->seconds * 1e6,
            result->limit_seconds * 1e6, 100 * result->limit_seconds / result->seconds, bound, result->kernel, warning);
     fflush(stdout);
@@ -78,9 +84,10 @@ static void print_row(const report *out, const char *name, const measurement *re
 void report_result(report *out, const char *name, const measurement *result) {
     clear_progress();
     const bool fault = result->limit_seconds > PROBE_FAULT_SHARE * result->seconds;
-    const double peak = result->bound == PROBE_PEAK ? result->rate : out->best_peak;
-    const char *warning = fault ? "  PROBE FAULT" : peak < STEADY_PEAK_SHARE * out->best_peak ? "  NOISY" : "";
-    if (peak > out->best_peak) out->best_peak = peak;
+    double *best_peak = &out->best_peaks[result->bound == PROBE_INTEGER_PEAK];
+    const double peak = is_peak(result->bound) ? result->rate : *best_peak;
+    const char *warning = fault ? "  PROBE FAULT" : peak < STEADY_PEAK_SHARE * *best_peak ? "  NOISY" : "";
+    if (peak > *best_peak) *best_peak = peak;
     out->faults += fault;
     if (!out->json) {
         print_row(out, name, result, warning);

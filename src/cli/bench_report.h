@@ -10,7 +10,7 @@ typedef struct report {
     cJSON *json; /* NULL for a table */
     int name_width;
     int total, started, faults;
-    double best_peak;
+    double best_peaks[2]; /* of floats and of integers */
 } report;
 
 report report_begin(const probes *machine, bool json, int total, int name_width);
