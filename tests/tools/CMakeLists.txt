@@ -9,10 +9,18 @@ if(NOT Python3_FOUND)
     return()
 endif()
 
+set(environment INFEROP_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+if(INFEROP_SHARED)
+    set(plugin_folder ${CMAKE_CURRENT_BINARY_DIR}/plugins)
+    add_library(inferop-partial MODULE partial_plugin.c)
+    set_target_properties(inferop-partial PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${plugin_folder})
+    target_link_libraries(inferop-partial PRIVATE reference_copy m)
+    list(APPEND environment INFEROP_TEST_PLUGINS=${plugin_folder})
+endif()
+
 function(add_program_test name label)
     add_test(NAME ${name} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py)
-    set_tests_properties(${name} PROPERTIES
-        ENVIRONMENT INFEROP_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} LABELS ${label} TIMEOUT 600)
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" LABELS ${label} TIMEOUT 600)
 endfunction()
 
 add_program_test(conformance conformance)

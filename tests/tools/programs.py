@@ -25,6 +25,14 @@ def run(program, *arguments, variables=None, **options):
     return subprocess.run(command, env=environment | (variables or {}), text=True, timeout=300, **options)
 
 
+def run_on_plugin(backend, program, *arguments):
+    """Runs with one of the backends that are built for these tests. Only a shared library can load them."""
+    folder = os.environ.get("INFEROP_TEST_PLUGINS")
+    if not folder:
+        raise unittest.SkipTest("this build has no plug-ins")
+    return run(program, *arguments, "--backend", backend, variables={"IOP_PLUGIN_PATH": folder})
+
+
 def available_isas():
     listed = run("inferop", "info").stdout.split("instruction sets:\n")[1]
     return [line.split()[0] for line in listed.splitlines() if line.split()[1] == "available"]

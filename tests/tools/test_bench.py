@@ -5,7 +5,7 @@ import math
 import os
 import unittest
 
-from programs import CASES, ProgramTest, load_case, run
+from programs import CASES, ProgramTest, load_case, run, run_on_plugin
 
 SMALL = "rope.llama3-8b.t1"
 
@@ -60,11 +60,11 @@ class Bench(ProgramTest):
 
     def test_the_table_gives_shares_and_lists_what_is_unsupported(self):
         lacking = CASES / "mla_attention/decode.safetensors"
-        result = run("inferop", "bench", SMALL, lacking)
+        result = run_on_plugin("partial", "inferop", "bench", SMALL, lacking)
         self.assert_exit(result, 0, "rotate through", "unsupported: ")
         self.assertRegex(result.stdout, rf"{SMALL} +[\d.]+ +[\d.]+ +\d+% +update .*cached")
         self.assertEqual(result.stderr, "")
-        self.assert_exit(run("inferop", "bench", lacking), 1, "supports none")
+        self.assert_exit(run_on_plugin("partial", "inferop", "bench", lacking), 1, "supports none")
 
     def test_a_terminal_shows_progress(self):
         screen, terminal = os.openpty()

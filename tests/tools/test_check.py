@@ -4,7 +4,7 @@ import json
 import math
 import unittest
 
-from programs import CASES, ProgramTest, Safetensors, Tensor, load_case, run
+from programs import CASES, ProgramTest, Safetensors, Tensor, load_case, run, run_on_plugin
 
 INF, NAN = math.inf, math.nan
 
@@ -153,10 +153,13 @@ class Check(ProgramTest):
         self.assert_exit(run("inferop", "check", self.folder), 0, "1 passed, 0 failed, 0 unsupported, 0 unreadable")
 
     def test_unsupported_cases_fail_unless_allowed_and_another_ran(self):
-        lacking, working = CASES / "mla_attention/decode.safetensors", CASES / "rms_norm/plain.safetensors"
-        self.assert_exit(run("inferop", "check", lacking, working), 1, "1 unsupported")
-        self.assert_exit(run("inferop", "check", lacking, working, "--allow-unsupported"), 0, "1 unsupported")
-        self.assert_exit(run("inferop", "check", lacking, "--allow-unsupported"), 1, "no case ran")
+        lacking, working = CASES / "rms_norm/plain.safetensors", CASES / "rope/standard-bf16-head80.safetensors"
+        for arguments, code, phrase in [
+            ([lacking, working], 1, "1 unsupported"),
+            ([lacking, working, "--allow-unsupported"], 0, "1 unsupported"),
+            ([lacking, "--allow-unsupported"], 1, "no case ran"),
+        ]:
+            self.assert_exit(run_on_plugin("partial", "inferop", "check", *arguments), code, phrase)
 
 
 if __name__ == "__main__":

@@ -179,7 +179,7 @@ class PublishedCheckpoints(GenerationTest):
 
 class PrefillPaths(GenerationTest):
     def test_either_path(self):
-        # The prompt has 37 tokens: chunks of 5 give prefixes of 1 to 7 chunks, and those of 18 a last step of one token.
+        # Of 37 tokens, chunks of 5 give prefixes of 1 to 7 chunks, and chunks of 18 a last step of one token.
         for name in LATENT:
             for path in ["absorbed", "expanded"]:
                 for options in [[], ["--chunk", 5], ["--chunk", 18], ["--chunk", 7, "--backend", "reference"]]:
