@@ -5,14 +5,10 @@ from pathlib import Path
 
 from programs import CASES, ProgramTest, available_isas, run
 
-# Exactly the cases that the cpu backend does not support.
-CPU_LACKS = ["mla_preprocess/per-*", *(f"[lm][io]*/{name}*" for name in ("fp8-", "int4-", "int8", "mxfp4"))]
-
 
 class Conformance(ProgramTest):
-    def check(self, lacks, *options):
+    def check(self, *options):
         expected = dict.fromkeys(CASES.rglob("*.safetensors"), "pass")
-        expected |= {path: "unsupported" for pattern in lacks for path in CASES.glob(pattern)}
         for packing in ([], ["--packed"]):
             with self.subTest(options=[*options, *packing]):
                 result = run("inferop", "check", CASES, *options, *packing)
@@ -23,11 +19,11 @@ class Conformance(ProgramTest):
     def check_cpu(self, isa):
         if isa not in available_isas():
             self.skipTest(f"this CPU has no {isa}")
-        self.check(CPU_LACKS, "--isa", isa, "--allow-unsupported")
-        self.check(CPU_LACKS, "--isa", isa, "--allow-unsupported", "--threads", 3, "--batch-invariant")
+        self.check("--isa", isa)
+        self.check("--isa", isa, "--threads", 3, "--batch-invariant")
 
     def test_reference(self):
-        self.check([], "--backend", "reference")
+        self.check("--backend", "reference")
 
     def test_generic(self):
         self.assertIn("generic", available_isas())
