@@ -6,7 +6,7 @@ import unittest
 from array import array
 from statistics import median
 
-from programs import MODELS, ProgramTest, Safetensors, Tensor, available_isas, edit_json, run
+from programs import MODELS, ProgramTest, Safetensors, Tensor, available_isas, edit_json, run, run_on_plugin
 
 BACKEND = os.environ.get("INFEROP_TEST_BACKEND", "cpu")
 LATENT = ["deepseek-v2", "deepseek-v3", "deepseek-v3-fp8"]
@@ -57,6 +57,19 @@ class Results(GenerationTest):
             for options in variants:
                 with self.subTest(model=name, options=options):
                     self.assert_matches(MODELS / name, *options)
+
+    def test_a_device_whose_memory_the_host_cannot_touch(self):
+        path = self.folder / "device.f32"
+        for name, *options in [[name] for name in NAMES] + [
+            ["deepseek-v3-fp8", "--prefill", "expanded", "--chunk", 16],
+            ["gpt-oss", "--quantize", "int4"],
+        ]:
+            with self.subTest(model=name, options=options):
+                prompt, _, _ = expectations(MODELS / name)
+                _, expected = self.generate(MODELS / name, prompt, 2, *options, "--backend", "reference")
+                arguments = [MODELS / name, "--tokens", joined(prompt), "--max-new", 2, "--logits", path, *options]
+                self.assert_exit(run_on_plugin("complete", "iop-generate", *arguments), 0)
+                self.assertEqual(array("f", path.read_bytes()), expected)
 
     def test_without_a_logits_file(self):
         prompt, continuation, _ = expectations(MODELS / "qwen2")
@@ -169,6 +182,20 @@ class PublishedCheckpoints(GenerationTest):
         stored.tensors["model.layers.3.enorm.weight"] = stored.tensors["model.norm.weight"]
         stored.save(folder / "model.safetensors")
         self.assert_matches(folder)
+
+    def test_deepseek_with_its_rotary_pairs_in_halves(self):
+        folder = self.copy_model("deepseek-v3")
+        edit_json(folder / "config.json", rope_interleave=False)
+        stored = Safetensors.load(folder / "model.safetensors")
+        for layer in range(3):
+            for module, head_size in [("q_b_proj", 24), ("kv_a_proj_with_mqa", 40)]:
+                tensor = stored.tensors[f"model.layers.{layer}.self_attn.{module}.weight"]
+                size = len(tensor.data) // tensor.shape[0]
+                rows = [tensor.data[start : start + size] for start in range(0, len(tensor.data), size)]
+                for end in range(head_size, len(rows) + 1, head_size):
+                    rows[end - 8 : end] = rows[end - 8 : end : 2] + rows[end - 7 : end : 2]
+                tensor.data = b"".join(rows)
+        self.assert_matches(stored.save(folder / "model.safetensors").parent)
 
     def test_unaligned_tensors(self):
         for name in ["deepseek-v3-fp8", "gpt-oss", "gemma4-shared-kv"]:

@@ -1,12 +1,13 @@
 /* A plug-in for a pretend device, which runs reference's operators but lacks scale_add. Its memory is inaccessible
- * except while it copies or computes, so the host faults if it ever follows a device pointer. One thread only. */
+ * except while it copies or computes, so the host faults if it ever follows a device pointer. One thread only.
+ * With COMPLETE defined it lacks nothing. */
 #include <stdlib.h>
 #include <sys/mman.h>
 
 #include "common/tensor_access.h"
 #include "reference/reference.h"
 
-enum { MAX_ALLOCATIONS = 64, MAX_OPERATORS = 32, DEVICE_COUNT = 2, LARGEST_ALLOCATION = 1 << 28 };
+enum { MAX_ALLOCATIONS = 512, MAX_OPERATORS = 32, DEVICE_COUNT = 2, LARGEST_ALLOCATION = 1 << 28 };
 
 typedef struct allocation {
     char *bytes;
@@ -125,11 +126,17 @@ const iop_backend *iop_backend_entry(const iop_host *host) {
     backend.name = "otherabi";
     backend.abi = IOP_BACKEND_ABI + 1;
 #endif
+#ifdef COMPLETE
+    const char *lacking = "";
+    backend.name = "complete";
+#else
+    const char *lacking = "scale_add";
+#endif
     library = host;
     const iop_backend *reference = iop_reference_backend(host);
     backend.op_count = reference->op_count;
     for (int64_t i = 0; i < reference->op_count; i++) {
-        const bool replaced = strcmp(reference->ops[i].name, "scale_add") == 0;
+        const bool replaced = strcmp(reference->ops[i].name, lacking) == 0;
         ops[i] =
             (iop_backend_op){replaced ? "from_the_future" : reference->ops[i].name, reference->ops[i].query, mock_run};
     }
