@@ -9,13 +9,19 @@
      : (format) == IOP_FORMAT_INT4 ? function(IOP_FORMAT_INT4, __VA_ARGS__)                                            \
                                    : function(IOP_FORMAT_MXFP4, __VA_ARGS__))
 
-/* 1/256 of the values, by way of f16 as in widen_bytes. */
-INLINE sixteen decode_fp8(__m256i pairs, int64_t odd) {
-    const __m256i shifted = _mm256_maddubs_epi16(_mm256_set1_epi16(odd ? INT16_MIN : 0x80), pairs);
-    const __m256i carried = _mm256_add_epi16(shifted, _mm256_set1_epi16(0x80));
-    const __m256i halves = _mm256_xor_si256(shifted, _mm256_and_si256(carried, _mm256_set1_epi16(0x4000)));
+/* One code of each pair, sign-extended and shifted to where an f16 has 1/256 of its value, as in widen_bytes. */
+INLINE __m256i shift_fp8(__m256i pairs, int64_t odd) {
+    return _mm256_maddubs_epi16(_mm256_set1_epi16(odd ? INT16_MIN : 0x80), pairs);
+}
+
+INLINE sixteen widen_halves(__m256i halves) {
     return (sixteen){_mm256_cvtph_ps(_mm256_castsi256_si128(halves)),
                      _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1))};
+}
+
+INLINE sixteen decode_fp8(__m256i pairs, int64_t odd) {
+    const __m256i shifted = shift_fp8(pairs, odd), carried = _mm256_add_epi16(shifted, _mm256_set1_epi16(0x80));
+    return widen_halves(_mm256_xor_si256(shifted, _mm256_and_si256(carried, _mm256_set1_epi16(0x4000))));
 }
 
 INLINE __m256 decode_integers(int32_t format, const uint8_t *quarter, int64_t k, int64_t half) {
@@ -76,6 +82,40 @@ INLINE void add_quarter(int32_t format, int64_t rows, const uint8_t *quarter, si
     }
 }
 
+/* The largest codes met in each lane, of which the two NaNs are the greatest. */
+typedef struct largest_codes {
+    __m256i as_signed;
+    __m256i as_unsigned;
+} largest_codes;
+
+/* Converting f16 is half again as fast from memory as from a register, so the values pass through `halves`. NaN reads
+ * as 480, and is made up for afterwards. */
+INLINE void add_fp8_quarter(int64_t rows, const uint8_t *quarter, largest_codes *largest, const float *x,
+                            int64_t x_stride, sixteen sums[][2]) {
+    __m256i halves[IOP_QUARTER_DEPTH];
+    UNROLL for (int64_t k = 0; k < IOP_QUARTER_DEPTH; k += 2) {
+        __m256i pairs = load_256(quarter + k * IOP_PANEL_COLUMNS);
+        PIN(pairs);
+        largest->as_signed = _mm256_max_epi8(largest->as_signed, pairs);
+        largest->as_unsigned = _mm256_max_epu8(largest->as_unsigned, pairs);
+        UNROLL for (int64_t odd = 0; odd < 2; odd++) halves[k + odd] =
+            _mm256_and_si256(shift_fp8(pairs, odd), _mm256_set1_epi16(~0x4000));
+    }
+    __asm__("" : "+m"(halves));
+    UNROLL for (int64_t k = 0; k < IOP_QUARTER_DEPTH; k++) {
+        const sixteen values = load_some(IOP_F16, &halves[k], 2 * LANES);
+        UNROLL for (int64_t row = 0; row < rows; row++) sums[row][k % 2] =
+            times_plus(values, all_lanes(x[row * x_stride + k]), sums[row][k % 2]);
+    }
+}
+
+/* NaN in the columns that met one, else 0. */
+INLINE sixteen nans_of(largest_codes largest) {
+    const __m256i met = _mm256_or_si256(_mm256_cmpeq_epi8(largest.as_signed, _mm256_set1_epi8(INT8_MAX)),
+                                        _mm256_cmpeq_epi8(largest.as_unsigned, _mm256_set1_epi8(-1)));
+    return widen_halves(_mm256_or_si256(met, _mm256_slli_epi16(met, 8)));
+}
+
 INLINE void float_tile(int32_t format, int64_t rows, const iop_code_product *p, int64_t first_row,
                        code_walk *shared_walk) {
     code_walk walk = *shared_walk;
@@ -84,15 +124,21 @@ INLINE void float_tile(int32_t format, int64_t rows, const iop_code_product *p, 
     for (iop_step_span span = {0}; iop_next_span(&p->b, p->steps, IOP_FLOAT_SPAN_STEPS, &span);) {
         const sixteen zeros = zeros_of(format, &p->b, span.group);
         sixteen sums[FLOAT_TILE_ROWS][2];
+        largest_codes largest = {_mm256_setzero_si256(), _mm256_setzero_si256()};
         UNROLL for (int64_t row = 0; row < rows; row++) sums[row][0] = sums[row][1] = all_lanes(0);
         for (int64_t step = span.first; step < span.end; step++) {
-            for (int64_t plane = 0; plane < IOP_PANEL_PLANES; plane++, x += IOP_QUARTER_DEPTH) {
+            UNROLL for (int64_t plane = 0; plane < IOP_PANEL_PLANES; plane++, x += IOP_QUARTER_DEPTH) {
                 prefetch_quarter(format, &walk, plane);
-                add_quarter(format, rows, walk.codes + plane * walk.plane_bytes, zeros, x, x_stride, sums);
+                const uint8_t *quarter = walk.codes + plane * walk.plane_bytes;
+                if (format == IOP_FORMAT_FP8)
+                    add_fp8_quarter(rows, quarter, &largest, x, x_stride, sums);
+                else
+                    add_quarter(format, rows, quarter, zeros, x, x_stride, sums);
             }
             finish_step(format, &walk);
         }
-        const sixteen scales = scales_of(format, &p->b, span.group);
+        sixteen scales = scales_of(format, &p->b, span.group);
+        if (format == IOP_FORMAT_FP8) scales = plus(scales, nans_of(largest));
         UNROLL for (int64_t row = 0; row < rows; row++)
             add_to_row(c_row(p, first_row + row), plus(sums[row][0], sums[row][1]), scales);
     }
