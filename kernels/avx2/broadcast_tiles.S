@@ -2,6 +2,9 @@
  * A tile is .Lgroups groups of sixteen columns wide: two up to three rows, to have enough independent sums. */
 #include "avx2/tiles.inc"
 
+#define SECOND_C 0 /* on the stack: the bytes from a tile's first group to its second */
+#define SECOND_PANEL 8
+
 /* Runs `operation row, low, high, arguments` on each row's pair of sums in a group. */
 .macro each_row group, operation, arguments:vararg
     .if \group == 0
@@ -67,7 +70,8 @@
     mov %r14, %rax
     each_row 0, \operation, \crossed
     .if .Lgroups == 2
-        lea 64(%r14), %rax
+        mov %r14, %rax
+        add SECOND_C(%rsp), %rax
         each_row 1, \operation, \crossed
     .endif
 .endm
@@ -81,8 +85,8 @@
 8:
 .endm
 
-/* Runs `tile` over the columns, which r15 counts down. */
-.macro across_columns tile
+/* Runs `tile` over the columns, which r15 counts down, and `skip` before a last, narrower one. */
+.macro across_columns tile, skip
     mov JOB_COLUMNS(%rdi), %r15
     .if .Lrows <= 3
         .set .Lgroups, 2
@@ -93,6 +97,7 @@
         jge 10b
         test %r15, %r15
         jz 13f
+        \skip
     .endif
     .set .Lgroups, 1
 12: \tile
@@ -103,7 +108,7 @@
 
 /* ---- b in panels ----
  * r8, r9: rows 0 and 3 of a, r10 apart. rsi, rdx: planes 0 and 2 of the first group, r11 apart; r12, r13: of the second.
- * rbp: the tile's first panel. */
+ * rbp: the tile's first panel. The second group comes from the second half of the panels, so that all streams are long. */
 
 .macro multiply_strided row, low, high, step
     .if \row == 0
@@ -139,12 +144,12 @@
     add %r10, %r9
     mov %rbp, %rsi
     lea (%rbp, %r11, 2), %rdx
-    add JOB_PANEL_BYTES(%rdi), %rbp
     .if .Lgroups == 2
         mov %rbp, %r12
-        lea (%rbp, %r11, 2), %r13
-        add JOB_PANEL_BYTES(%rdi), %rbp
+        add SECOND_PANEL(%rsp), %r12
+        lea (%r12, %r11, 2), %r13
     .endif
+    add JOB_PANEL_BYTES(%rdi), %rbp
     mov JOB_DEPTH(%rdi), %rcx
     .p2align 5
 1:
@@ -172,7 +177,12 @@
     sub $8, %rcx
     jg 1b
     all_sums store_sums, 1
-    add $(64 * .Lgroups), %r14
+    add $64, %r14
+.endm
+
+.macro skip_second_half
+    add SECOND_PANEL(%rsp), %rbp
+    add SECOND_C(%rsp), %r14
 .endm
 
 .macro panel_tiles
@@ -180,7 +190,13 @@
     mov JOB_PLANE_BYTES(%rdi), %r11
     mov JOB_B(%rdi), %rbp
     mov JOB_C(%rdi), %r14
-    across_columns panel_tile
+    mov JOB_COLUMNS(%rdi), %rax
+    shr $5, %rax
+    imul $64, %rax, %rcx
+    mov %rcx, SECOND_C(%rsp)
+    imul JOB_PANEL_BYTES(%rdi), %rax
+    mov %rax, SECOND_PANEL(%rsp)
+    across_columns panel_tile, skip_second_half
 .endm
 
 /* ---- b as a list of rows ----
@@ -263,6 +279,7 @@
     mov JOB_B_OFFSET(%rdi), %r11
     mov JOB_C(%rdi), %r12
     mov JOB_HEADS(%rdi), %r13
+    movq $64, SECOND_C(%rsp)
 20: mov %r11, %rdx
     mov %r12, %r14
     across_columns listed_tile

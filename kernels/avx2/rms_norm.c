@@ -6,7 +6,7 @@ typedef struct row {
     char *out;
     const float *weight;
     const float *bias;
-    int64_t next_x; /* bytes to the next row */
+    int64_t next_x; /* bytes to the row that is prefetched */
     int64_t next_residual;
     float factor;
 } row;
@@ -24,6 +24,18 @@ INLINE void normalize(int32_t dtype, bool with_residual, bool bypass, const row 
     store_operand(dtype, bypass, element(dtype, r->out, i), y, n);
 }
 
+/* Whole cache lines of `out`. The usual norm, with a weight and nothing else, gets a loop without branches. */
+INLINE void normalize_past_cache(int32_t dtype, bool with_residual, row r, int64_t first, int64_t end) {
+    if (r.weight && !r.bias) {
+
+        _Pragma("GCC unroll 2") for (int64_t i = first; i < end; i += 2 * LANES)
+            normalize(dtype, with_residual, true, &r, i, 2 * LANES);
+        return;
+    }
+    for (int64_t i = first; i < end; i += 2 * LANES)
+        normalize(dtype, with_residual, true, &r, i, 2 * LANES);
+}
+
 INLINE void normalize_rows(int32_t dtype, bool with_residual, const iop_norm *norm) {
     const int64_t bytes = iop_element_bytes(dtype), length = norm->length;
     for (int64_t index = 0; index < norm->rows; index++) {
@@ -33,8 +45,8 @@ INLINE void normalize_rows(int32_t dtype, bool with_residual, const iop_norm *no
             .out = element(dtype, norm->out.data, index * norm->out.stride),
             .weight = norm->weight,
             .bias = norm->bias,
-            .next_x = norm->rows > 1 ? norm->x.stride * bytes : 0,
-            .next_residual = norm->rows > 1 ? norm->residual.stride * bytes : 0,
+            .next_x = norm->rows > 1 ? 2 * norm->x.stride * bytes : 0,
+            .next_residual = norm->rows > 1 ? 2 * norm->residual.stride * bytes : 0,
         };
         r.factor = inverse_rms(dtype, r.x, r.residual, length, norm->eps);
         int64_t plain = length, bypassed = 0; /* only whole cache lines bypass */
@@ -43,8 +55,7 @@ INLINE void normalize_rows(int32_t dtype, bool with_residual, const iop_norm *no
             bypassed = (length - plain) / (64 / bytes) * (64 / bytes);
         }
         IN_SIXTEENS(plain, normalize, dtype, with_residual, false, &r);
-        for (int64_t i = plain; i < plain + bypassed; i += 2 * LANES)
-            normalize(dtype, with_residual, true, &r, i, 2 * LANES);
+        normalize_past_cache(dtype, with_residual, r, plain, plain + bypassed);
         IN_SIXTEENS_FROM(plain + bypassed, length, normalize, dtype, with_residual, false, &r);
     }
 }

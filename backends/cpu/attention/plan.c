@@ -8,6 +8,8 @@
 #define TILE_ROWS 6
 #define MOST_ROWS_IN_PLACE 10
 #define TASKS_PER_THREAD 12
+#define LEAST_TASKS_PER_THREAD 2
+#define WORTHWHILE_KEYS 1024
 #define PARTIALS_PER_THREAD 16
 #define ROW_PADDING 16 /* keeps rows out of each other's cache sets */
 #define LOAD_COST 4    /* reading a key takes about as long as this many rows' products with it */
@@ -147,13 +149,19 @@ static int64_t cut_heads(const iop_attention_plan *plan, int64_t count) {
     return total;
 }
 
-static void cut_keys(iop_attention_plan *plan, int64_t count, double task_work) {
+/* A piece pays for its queries, a cold start and its merge, so short ones are used only where threads would go idle. */
+static bool is_too_short(const iop_attention_plan *plan, const iop_unit *unit, double work) {
+    const double share = work_per_key(plan, unit) * (double)(unit->piece_keys * plan->threads) / work;
+    return plan->threads == 1 || share * TASKS_PER_THREAD < 1 ||
+           (unit->piece_keys < WORTHWHILE_KEYS && share * 2 * LEAST_TASKS_PER_THREAD <= 1);
+}
+
+static void cut_keys(iop_attention_plan *plan, int64_t count, double work) {
     int64_t partials = 0;
     for (iop_unit *unit = plan->units; unit < plan->units + count; unit++) {
         unit->piece_keys = IOP_SEGMENT_KEYS;
         while ((unit->pieces = count_pieces(unit, unit->piece_keys)) > 1 &&
-               (work_per_key(plan, unit) * (double)unit->piece_keys < task_work ||
-                partials + unit->pieces > plan->most_partials))
+               (is_too_short(plan, unit, work) || partials + unit->pieces > plan->most_partials))
             unit->piece_keys *= 2;
         if (unit->pieces > 1) {
             unit->first_partial = partials;
@@ -171,6 +179,5 @@ void iop_plan_attention(iop_attention_plan *plan) {
     for (int64_t i = 0; i < blocks; i++)
         work += work_of(plan, &plan->units[i]);
     plan->threads = iop_useful_threads(plan->call, work);
-    cut_keys(plan, cut_heads(plan, blocks),
-             plan->threads > 1 ? work / (double)(TASKS_PER_THREAD * plan->threads) : INFINITY);
+    cut_keys(plan, cut_heads(plan, blocks), work);
 }

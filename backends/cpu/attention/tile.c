@@ -115,32 +115,6 @@ void iop_rows_of_head(const iop_kv_source *source, const void *const *first_head
         rows[column] = (const char *)first_head[column] + offset;
 }
 
-static void stage_row(const iop_kernels *k, const iop_kv_source *source, int32_t dtype, const char *from, char *to) {
-    const int64_t piece_bytes = source->piece_size * iop_element_bytes(dtype);
-    for (int64_t done = 0; done < source->size; done += source->piece_size, to += piece_bytes) {
-        if (done) from += source->head_bytes;
-        if (dtype == source->tensor->dtype)
-            memcpy(to, from, (size_t)piece_bytes);
-        else
-            k->widen(source->tensor->dtype, source->piece_size, from, (float *)to);
-    }
-}
-
-void iop_stage_rows(const iop_kernels *k, const iop_kv_source *source, uint64_t seen, const iop_staging *staging,
-                    int64_t first, const void **rows) {
-    const int64_t bytes = iop_element_bytes(staging->dtype), stride = iop_staged_stride(staging->size) * bytes;
-    const int64_t padding = first + source->size == staging->size ? -staging->size & (IOP_PANEL_COLUMNS - 1) : 0;
-    char *row = staging->memory;
-    const char *stand_in = row + __builtin_ctzll(seen) * stride;
-    for (int column = 0; column < IOP_KEY_TILE; column++, row += stride, seen >>= 1) {
-        if (seen & 1) {
-            stage_row(k, source, staging->dtype, rows[column], row + first * bytes);
-            if (padding) memset(row + staging->size * bytes, 0, (size_t)(padding * bytes));
-        }
-        rows[column] = seen & 1 ? row : stand_in;
-    }
-}
-
 void iop_read_row_scales(const iop_tensor *scale, const iop_tile *tile, int64_t head, float *scales) {
     for (int column = 0; column < IOP_KEY_TILE; column++)
         scales[column] = iop_float_at(scale, iop_scale_offset(scale, tile->slots[column], head));

@@ -1,5 +1,4 @@
-/* A tile of keys: who sees which, where they lie, and how the kernels get at them. All that attention knows of a
- * cache's type and layout is here. */
+/* A tile of keys: who sees which, where they lie, and their scales. */
 #ifndef IOP_CPU_ATTENTION_TILE_H
 #define IOP_CPU_ATTENTION_TILE_H
 
@@ -35,23 +34,6 @@ void iop_find_tile(const iop_tile_reader *reader, int64_t key, int64_t end, iop_
 
 /* One head's rows, given the first head's. */
 void iop_rows_of_head(const iop_kv_source *source, const void *const *first_head, int64_t head, const void **rows);
-
-/* Values in a row of staged memory: an odd number of sixteens, which spreads the rows over the cache's sets. */
-static inline int64_t iop_staged_stride(int64_t size) {
-    return iop_round_up(size, 2 * IOP_PANEL_COLUMNS) + IOP_PANEL_COLUMNS;
-}
-
-/* Rows of `size` values, as f32 or as their sources' own type. */
-typedef struct iop_staging {
-    char *memory;
-    int64_t size;
-    int32_t dtype;
-} iop_staging;
-
-/* Copies the rows that are seen to the values from `first` of the staged ones, and points `rows` at those. A row's last
- * part is padded with zeros to whole sixteens. */
-void iop_stage_rows(const iop_kernels *k, const iop_kv_source *source, uint64_t seen, const iop_staging *staging,
-                    int64_t first, const void **rows);
 
 /* Each column's own scale, for a key head. */
 void iop_read_row_scales(const iop_tensor *scale, const iop_tile *tile, int64_t head, float *scales);

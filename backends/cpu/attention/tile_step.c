@@ -1,7 +1,7 @@
 #include "cpu/attention/tile_step.h"
 
 #include "cpu/attention/softmax.h"
-#include "cpu/packing.h"
+#include "cpu/attention/staging.h"
 
 #define MOST_STREAMING_ROWS 10
 #define BAND_ROWS INT64_C(48)         /* whose scores stay in the first-level cache */
@@ -147,47 +147,13 @@ static void stream_tile(const iop_step *step, const iop_tile *tile) {
     }
 }
 
-/* One head's part of a tile, as the kernels read it, and the memory of the part that follows. */
-typedef struct staged {
-    const void *keys[IOP_KEY_TILE];
-    const void *values[IOP_KEY_TILE];
-    iop_panels panels;
-    const void *upcoming_keys[IOP_KEY_TILE];
-    const void *upcoming_values[IOP_KEY_TILE];
-    int64_t upcoming_count;
-} staged;
-
-static void stage_head(const iop_step *step, const iop_tile *tile, const iop_tile *next, int64_t head, staged *s) {
-    const iop_attention_plan *plan = step->plan;
-    iop_rows_of_head(&plan->keys, tile->rows, head, s->keys);
-    iop_rows_of_head(&plan->values, tile->rows + IOP_KEY_TILE, head, s->values);
-    const iop_step_method *m = &step->method;
-    const iop_staging keys = {step->scratch.keys, plan->key_size, m->key_dtype};
-    const iop_staging values = {step->scratch.values, plan->value_size, m->value_dtype};
-    if (m->stage_keys) iop_stage_rows(plan->k, &plan->keys, tile->seen, &keys, 0, s->keys);
-    if (plan->latent) iop_stage_rows(plan->k, &plan->values, tile->seen, &keys, plan->keys.size, s->values);
-    if (m->stage_values) iop_stage_rows(plan->k, &plan->values, tile->seen, &values, 0, s->values);
-    if (!step->method.keys_in_place) {
-        const int64_t columns = iop_round_up(IOP_KEY_TILE - __builtin_clzll(tile->seen), IOP_PANEL_COLUMNS);
-        s->panels =
-            iop_pack_panels(plan->k, step->method.key_dtype, plan->key_size, columns, s->keys, step->scratch.panels);
-    }
-    const bool last = head + 1 == step->unit->heads;
-    s->upcoming_count = last && !next->seen ? 0 : IOP_KEY_TILE;
-    if (s->upcoming_count == 0) return;
-    iop_rows_of_head(&plan->keys, (last ? next : tile)->rows, last ? 0 : head + 1, s->upcoming_keys);
-    iop_rows_of_head(&plan->values, (last ? next : tile)->rows + IOP_KEY_TILE, last ? 0 : head + 1, s->upcoming_values);
-}
-
 /* The band's share of the upcoming rows. */
-static iop_upcoming upcoming_for(const iop_step *step, const iop_band *band, const iop_kv_source *source,
-                                 const void *const *rows, int64_t count) {
-    const int64_t first = count * band->row / step->unit->rows,
-                  end = count * (band->row + band->rows) / step->unit->rows;
-    return (iop_upcoming){rows + first, end - first, source->size * iop_element_bytes(source->tensor->dtype)};
+static iop_upcoming share_of(const iop_step *step, const iop_band *band, const iop_upcoming *all) {
+    const int64_t rows = step->unit->rows, first = all->count * band->row / rows;
+    return (iop_upcoming){all->runs + first, all->count * (band->row + band->rows) / rows - first, all->bytes};
 }
 
-static void attend_band(const iop_step *step, const iop_tile *tile, const staged *s, const iop_band *band) {
+static void attend_band(const iop_step *step, const iop_tile *tile, const iop_staged *s, const iop_band *band) {
     const iop_attention_plan *plan = step->plan;
     const uint64_t *masks = tile->masks + band->row;
     uint64_t seen_by_any = 0, seen_by_all = IOP_ALL_KEYS;
@@ -198,7 +164,7 @@ static void attend_band(const iop_step *step, const iop_tile *tile, const staged
     if (!seen_by_any) return;
 
     iop_product scores = score_product(step, band, seen_by_any);
-    scores.upcoming = upcoming_for(step, band, &plan->keys, s->upcoming_keys, s->upcoming_count);
+    scores.upcoming = share_of(step, band, &s->during_scores);
     if (step->method.keys_in_place) {
         scores.b_rows = s->keys;
         plan->k->multiply_transposed(&scores);
@@ -210,7 +176,7 @@ static void attend_band(const iop_step *step, const iop_tile *tile, const staged
 
     iop_product values = value_product(step, band, plan->latent ? s->keys : s->values);
     if (seen_by_all == IOP_ALL_KEYS) {
-        values.upcoming = upcoming_for(step, band, &plan->values, s->upcoming_values, s->upcoming_count);
+        values.upcoming = share_of(step, band, &s->during_values);
         plan->k->multiply_rows(&values);
     } else {
         add_masked_values(plan->k, &values, masks);
@@ -226,8 +192,10 @@ void iop_attend_to_tile(const iop_step *step, iop_tile *tile, const iop_tile *ne
         return;
     }
     for (int64_t head = 0; head < unit->heads; head++) {
-        staged s;
-        stage_head(step, tile, next, head, &s);
+        iop_staged s;
+        iop_stage_head(step, tile, head, &s);
+        const bool last = head + 1 == unit->heads;
+        iop_find_upcoming(step->plan, last ? next : tile, last ? 0 : head + 1, &s);
         for (int64_t row = 0, rows; row < unit->rows; row += rows) {
             rows = unit->rows - row < BAND_ROWS + 2 * RAGGED_ROWS ? unit->rows - row : BAND_ROWS;
             attend_band(step, tile, &s, &(iop_band){head, 1, row, rows, step->scratch.scores});
