@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "generators.h"
+#include "suite.h"
 #include "weights.h"
 
 /* Sometimes lets a call with quantised weights round its activations, which widens its tolerance. */
@@ -62,10 +63,41 @@ static void set_exact_logits(test_call *call, int64_t tokens, int64_t experts) {
     if (one_in(r, 2)) a->gate_bias = integer_tensor(call, random_float_type(r), SHAPE(experts), -1, 1);
 }
 
+/* Runs reference on a clone whose bias is moved a little, one way or the opposite. */
+static void route_nudged(const test_call *call, iop_context *reference, double direction, test_call *result) {
+    call_clone(call, result);
+    const iop_tensor *bias = &result->args.moe_route.selection_bias;
+    rng r = {1};
+    for (int64_t e = 0; e < bias->shape[0]; e++)
+        iop_set_float(bias, e, (float)(iop_float_at(bias, e) + direction * random_uniform(&r, -1e-5, 1e-5)));
+    EXPECT_OK(iop_moe_route(reference, &result->args.moe_route, NULL));
+}
+
+/* Two preferences that differ by less than f32 can tell may come in either order, so such tokens are masked. */
+static void mask_near_ties(test_call *call) {
+    iop_moe_route_args *a = &call->args.moe_route;
+    iop_context *reference = context_like(&(test_env){.backend = "reference"}, (iop_context_options){0});
+    test_call up, down;
+    route_nudged(call, reference, 1, &up);
+    route_nudged(call, reference, -1, &down);
+    for (int64_t t = 0; t < a->expert_ids.shape[0]; t++) {
+        const int64_t row = t * a->expert_ids.strides[0];
+        if (memcmp(iop_at(&up.args.moe_route.expert_ids, row), iop_at(&down.args.moe_route.expert_ids, row),
+                   (size_t)a->top_k * sizeof(int32_t)) == 0)
+            continue;
+        if (!iop_present(&a->token_mask))
+            a->token_mask = integer_tensor(call, IOP_U8, SHAPE(a->expert_ids.shape[0]), 1, 1);
+        set_integer(&a->token_mask, t, 0);
+    }
+    call_free(&up);
+    call_free(&down);
+    iop_context_destroy(reference);
+}
+
 void generate_moe_route(test_call *call, unsigned traits) {
     iop_moe_route_args *a = &call->args.moe_route;
     rng *r = &call->rng;
-    int64_t experts = random_size(r, 400), eligible = experts;
+    int64_t experts = one_in(r, 12) ? random_int(r, 1024, 3000) : random_size(r, 400), eligible = experts;
     if (one_in(r, 3)) {
         const int64_t size = random_int(r, 2, 40);
         a->groups = random_int(r, 1, 8);
@@ -86,6 +118,7 @@ void generate_moe_route(test_call *call, unsigned traits) {
     a->expert_ids = blank_tensor(call, IOP_I32, SHAPE(tokens, a->top_k));
     a->expert_weights = blank_tensor(call, IOP_F32, SHAPE(tokens, a->top_k));
     call->tolerance = dtype_tolerance(IOP_F32);
+    if (iop_present(&a->selection_bias)) mask_near_ties(call);
 }
 
 void generate_moe_experts(test_call *call, unsigned traits) {
@@ -134,7 +167,9 @@ static void set_latent_outputs(test_call *call, int64_t tokens, int64_t plain, i
     if (one_in(r, 4)) {
         a->q = blank_tensor(call, call->dtype, SHAPE(tokens, a->q_heads, plain + rotary));
     } else {
-        a->w_uk = bell_tensor(call, random_float_type(r), SHAPE(a->q_heads, plain, latent), 1 / sqrt((double)plain));
+        const bool transposed = one_in(r, 3);
+ const int64_t rows = transposed ? latent : plain, columns = transposed ? plain : latent;
+ *(transposed ? &a->w_uk_t : &a->w_uk) = bell_tensor(call, random_float_type(r), SHAPE(a->q_heads, rows, columns), 1 / sqrt((double)plain));
         if (one_in(r, 4)) a->q_latent_scale = uniform_tensor(call, IOP_F32, SHAPE(a->q_heads), 30, 60);
         const int32_t q_type = iop_present(&a->q_latent_scale) ? IOP_I8 : call->dtype;
         a->q_latent = blank_tensor(call, q_type, SHAPE(tokens, a->q_heads, latent));

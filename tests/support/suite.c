@@ -15,13 +15,24 @@ static entry entries[MAX_TESTS];
 static size_t entry_count;
 static uint64_t seed_in_progress;
 
-#define CPU_OPERATORS                                                                                                  \
-    "rope", "kv_write", "norm_rope_cache", "cache_gather", "cache_copy", "attention", "merge_attention", "linear",     \
-        "gather_rows", "rms_norm", "gated_activation", "scale_add"
-
-const char *const cpu_operators[] = {CPU_OPERATORS, NULL};
-const char *const all_operators[] = {CPU_OPERATORS, "mla_preprocess", "mla_attention",
-                                     "moe_route",   "moe_experts",    NULL};
+const char *const all_operators[] = {"rope",
+                                     "kv_write",
+                                     "norm_rope_cache",
+                                     "cache_gather",
+                                     "cache_copy",
+                                     "attention",
+                                     "merge_attention",
+                                     "linear",
+                                     "gather_rows",
+                                     "rms_norm",
+                                     "gated_activation",
+                                     "scale_add",
+                                     "mla_preprocess",
+                                     "mla_attention",
+                                     "moe_route",
+                                     "moe_experts",
+                                     NULL};
+const char *const quantized_operators[] = {"linear", "gather_rows", "moe_experts", "mla_preprocess", NULL};
 
 static void add_entry(const char *name, test_fn *test, test_env env) {
     EXPECT(entry_count < MAX_TESTS, "more than %d tests", MAX_TESTS);

@@ -23,7 +23,7 @@ typedef enum test_targets {
 
 /* Lists that end with NULL. */
 extern const char *const all_operators[];
-extern const char *const cpu_operators[];
+extern const char *const quantized_operators[]; /* those that take weights of every format */
 
 /* Adds the tests NAME/TARGET, or NAME/OP/TARGET if there is an `op`. */
 void suite_add(const char *name, test_fn *test, test_targets targets, const char *op);

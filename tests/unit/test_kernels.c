@@ -19,7 +19,8 @@ static void compare_seeds(const test_env *env, uint64_t rounds, unsigned traits)
 }
 
 static void matches_reference(const test_env *env) {
-    compare_seeds(env, strcmp(env->op, "attention") == 0 ? 500 : 250, 0);
+    const bool slow_in_reference = strncmp(env->op, "mla_", 4) == 0 || strcmp(env->op, "moe_experts") == 0;
+    compare_seeds(env, strcmp(env->op, "attention") == 0 ? 500 : slow_in_reference ? 120 : 250, 0);
 }
 
 static void matches_reference_when_large(const test_env *env) {
@@ -30,9 +31,16 @@ static void nan_stays_with_its_token(const test_env *env) {
     compare_seeds(env, strcmp(env->op, "attention") == 0 ? 150 : 40, CALL_WITH_NAN);
 }
 
+static void quantized_weights_match_reference(const test_env *env) {
+    compare_seeds(env, 120, CALL_QUANTIZED);
+    compare_seeds(env, 4, CALL_QUANTIZED | CALL_LARGE);
+    compare_seeds(env, 20, CALL_QUANTIZED | CALL_WITH_NAN);
+}
+
 int main(int argc, char **argv) {
-    ADD_TEST_FOR_EACH(matches_reference, ON_CPU_LEVELS, cpu_operators);
-    ADD_TEST_FOR_EACH(matches_reference_when_large, ON_CPU_LEVELS, cpu_operators);
-    ADD_TEST_FOR_EACH(nan_stays_with_its_token, ON_CPU_LEVELS, cpu_operators);
+    ADD_TEST_FOR_EACH(matches_reference, ON_CPU_LEVELS, all_operators);
+    ADD_TEST_FOR_EACH(matches_reference_when_large, ON_CPU_LEVELS, all_operators);
+    ADD_TEST_FOR_EACH(nan_stays_with_its_token, ON_CPU_LEVELS, all_operators);
+    ADD_TEST_FOR_EACH(quantized_weights_match_reference, ON_CPU_LEVELS, quantized_operators);
     return suite_run(argc, argv);
 }

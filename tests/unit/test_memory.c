@@ -79,7 +79,8 @@ static void run_allocates_nothing(const test_env *env) {
     pool_start_reversed(&pool, 3);
     FOR_EACH_SEED(seed, 12) {
         test_call call;
-        random_call(&call, env->op, seed, !env->isa ? CALL_QUANTIZED : seed % 6 ? 0 : CALL_LARGE);
+        random_call(&call, env->op, seed,
+                    (seed % 2 ? CALL_QUANTIZED : 0) | (env->isa && seed % 5 == 0 ? CALL_LARGE : 0));
         iop_exec exec = {.struct_size = sizeof exec, .pool = &pool.pool};
         const long before = allocations;
         exec.workspace_size = workspace_of(env->ctx, call.op, &call.args, &exec);
@@ -109,11 +110,11 @@ static int64_t check_smaller_calls(iop_context *ctx, const test_call *call, cons
 }
 
 static void workspace_suffices_for_smaller_calls(const test_env *env) {
-    static const char *const dimensions[] = {"T", "N", "K", "D", "Dv", "H", "Hq", "P", "S", "width"};
+    static const char *const dimensions[] = {"T", "N", "K", "D", "Dv", "H", "Hq", "P", "S", "E", "hidden", "width"};
     int64_t checked = 0;
     FOR_EACH_SEED(seed, 40) {
         test_call call;
-        random_call(&call, env->op, seed, seed % 10 ? 0 : CALL_LARGE);
+        random_call(&call, env->op, seed, (seed % 3 ? 0 : CALL_QUANTIZED) | (seed % 10 ? 0 : CALL_LARGE));
         EXPECT_OK(iop_context_set_threads(env->ctx, (int32_t)RANDOM_CHOICE(&call.rng, 1, 2, 7, 64)));
         for (size_t i = 0; i < IOP_COUNT(dimensions); i++)
             checked += check_smaller_calls(env->ctx, &call, dimensions[i]);
@@ -142,6 +143,58 @@ static void attention_workspace_is_no_product(const test_env *env) {
     const size_t both = attention_workspace(env->ctx, many, many);
     const size_t apart = attention_workspace(env->ctx, many, few) + attention_workspace(env->ctx, few, many);
     EXPECT(both <= 2 * apart, "many queries on many keys need %zu bytes, against %zu for each alone", both, apart);
+}
+
+static size_t experts_workspace(iop_context *ctx, int64_t tokens) {
+    const iop_moe_experts_args a = {.struct_size = sizeof a,
+                                    .x = VIEW(NULL, IOP_BF16, tokens, 2048),
+                                    .expert_ids = VIEW(NULL, IOP_I32, tokens, 8),
+                                    .expert_weights = F32(NULL, tokens, 8),
+                                    .gate_up = VIEW(NULL, IOP_BF16, 128, 2 * 768, 2048),
+                                    .down = VIEW(NULL, IOP_BF16, 128, 2048, 768),
+                                    .out = VIEW(NULL, IOP_BF16, tokens, 2048)};
+    return workspace_of(ctx, iop_operator_find("moe_experts"), &a, NULL);
+}
+
+static void experts_workspace_stops_growing(const test_env *env) {
+    assert_int_equal(experts_workspace(env->ctx, 65536), experts_workspace(env->ctx, 16384));
+    assert_int_equal(experts_workspace(env->ctx, 1 << 20), experts_workspace(env->ctx, 16384));
+}
+
+static size_t routing_workspace(iop_context *ctx, int64_t tokens) {
+    const iop_moe_route_args a = {.struct_size = sizeof a,
+                                  .x = VIEW(NULL, IOP_BF16, tokens, 2048),
+                                  .gate_weight = VIEW(NULL, IOP_BF16, 1024, 2048),
+                                  .expert_ids = VIEW(NULL, IOP_I32, tokens, 8),
+                                  .expert_weights = F32(NULL, tokens, 8),
+                                  .top_k = 8};
+    return workspace_of(ctx, iop_operator_find("moe_route"), &a, NULL);
+}
+
+static void routing_keeps_no_more_than_the_logits(const test_env *env) {
+    const size_t growth = routing_workspace(env->ctx, 65536) - routing_workspace(env->ctx, 32768);
+    EXPECT(growth <= 32768 * sizeof(float[1024]), "32768 more tokens take %zu more bytes", growth);
+}
+
+static size_t latent_workspace(iop_context *ctx, int64_t keys) {
+    const iop_mla_attention_args a = {.struct_size = sizeof a,
+                                      .q_latent = VIEW(NULL, IOP_BF16, 1, 128, 512),
+                                      .q_rope = VIEW(NULL, IOP_BF16, 1, 128, 64),
+                                      .q_starts = VIEW(NULL, IOP_I32, 2),
+                                      .latent_cache = VIEW(NULL, IOP_BF16, keys / 16, 16, 512),
+                                      .rope_cache = VIEW(NULL, IOP_BF16, keys / 16, 16, 64),
+                                      .block_table = VIEW(NULL, IOP_I32, 1, keys / 16),
+                                      .kv_lens = VIEW(NULL, IOP_I32, 1),
+                                      .out = VIEW(NULL, IOP_BF16, 1, 128, 512),
+                                      .scale = 1,
+                                      .causal = 1};
+    return workspace_of(ctx, iop_operator_find("mla_attention"), &a, NULL);
+}
+
+/* Partial results merge along a binary tree, so their number grows with the logarithm of the context. */
+static void latent_workspace_barely_grows(const test_env *env) {
+    const size_t usual = latent_workspace(env->ctx, 16384), longest = latent_workspace(env->ctx, 163840);
+    EXPECT(longest <= 2 * usual, "ten times the context takes %zu bytes, up from %zu", longest, usual);
 }
 
 enum { WINDOW = 300, WINDOW_HEADS = 8, WINDOW_HEAD_SIZE = 128, KEY_VALUES = WINDOW_HEADS * WINDOW_HEAD_SIZE };
@@ -207,11 +260,12 @@ static void small_workspace_is_refused(const test_env *env) {
 }
 
 int main(int argc, char **argv) {
-    ADD_TEST_FOR_EACH(run_allocates_nothing, ON_REFERENCE, all_operators);
-    ADD_TEST_FOR_EACH(run_allocates_nothing, ON_CPU_LEVELS, cpu_operators);
-    ADD_TEST_FOR_EACH(workspace_suffices_for_smaller_calls, ON_REFERENCE, all_operators);
-    ADD_TEST_FOR_EACH(workspace_suffices_for_smaller_calls, ON_CPU_LEVELS, cpu_operators);
+    ADD_TEST_FOR_EACH(run_allocates_nothing, ON_HOSTS, all_operators);
+    ADD_TEST_FOR_EACH(workspace_suffices_for_smaller_calls, ON_HOSTS, all_operators);
     ADD_TEST(attention_workspace_is_no_product, ON_HOSTS);
+    ADD_TEST(experts_workspace_stops_growing, ON_HOSTS);
+    ADD_TEST(routing_keeps_no_more_than_the_logits, ON_HOSTS);
+    ADD_TEST(latent_workspace_barely_grows, ON_CPU_LEVELS);
     ADD_TEST(window_touches_nothing_outside, ON_CPU_LEVELS);
     ADD_TEST(small_workspace_is_refused, ON_REFERENCE | ON_DEFAULT);
     return suite_run(argc, argv);

@@ -91,57 +91,120 @@ static void preprocess_equals_its_steps(const test_env *env) {
     }
 }
 
-static void compare_merged_shards(const test_env *env, int64_t latent, int64_t rotary) {
-    test_call memory;
-    call_init(&memory, "mla_attention", (uint64_t)latent);
-    const iop_tensor q = bell_tensor(&memory, IOP_F32, SHAPE(TOKENS, HEADS, latent + rotary), 0.5);
-    const iop_tensor cache = bell_tensor(&memory, IOP_F32, SHAPE(4, 3, latent + rotary), 1);
+enum { SEQUENCES = 3, BLOCK = 5, BLOCKS = 120, LONGEST = BLOCK * BLOCKS };
+
+/* The positions that a shard holds, packed. Its other rows are NaN. */
+static iop_tensor shard_cache(test_call *memory, const iop_tensor *whole, const iop_mla_attention_args *a) {
+    const iop_tensor cache = blank_tensor(memory, IOP_F32, shape_of(whole));
+    for (int64_t b = 0; b < SEQUENCES; b++) {
+        for (int64_t j = 0, held = 0; j < iop_index_at(&a->kv_lens, b); j++) {
+            if (j / a->shard_stride % a->shard_count != a->shard_index) continue;
+            memcpy(iop_at(&cache, iop_slot_offset(&cache, b * LONGEST + held++)),
+                   iop_at(whole, iop_slot_offset(whole, b * LONGEST + j)), (size_t)whole->shape[2] * sizeof(float));
+        }
+    }
+    return cache;
+}
+
+static void attend(const test_env *env, iop_mla_attention_args a, iop_tensor cache, iop_tensor out, iop_tensor lse) {
+    const int64_t latent = a.q_latent.shape[2];
+    a.latent_cache = iop_tensor_slice(cache, 2, 0, latent);
+    a.rope_cache = iop_tensor_slice(cache, 2, latent, cache.shape[2] - latent);
+    a.out = out;
+    a.lse = lse;
+    EXPECT_OK(iop_mla_attention(env->ctx, &a, NULL));
+}
+
+static void expect_merged_shards(const test_env *env, test_call *memory, iop_mla_attention_args a, iop_tensor cache,
+                                 const iop_attention_args *whole) {
+    const int64_t tokens = a.q_latent.shape[0], latent = a.q_latent.shape[2];
+    const iop_merge_attention_args merge = {
+        .struct_size = sizeof merge,
+        .outs = blank_tensor(memory, IOP_F32, SHAPE(a.shard_count, tokens, HEADS, latent)),
+        .lses = blank_tensor(memory, IOP_F32, SHAPE(a.shard_count, tokens, HEADS)),
+        .out = blank_tensor(memory, IOP_F32, shape_of(&whole->out)),
+        .lse = blank_tensor(memory, IOP_F32, shape_of(&whole->lse))};
+    for (; a.shard_index < a.shard_count; a.shard_index++)
+        attend(env, a, shard_cache(memory, &cache, &a), select_index(merge.outs, 0, a.shard_index),
+               select_index(merge.lses, 0, a.shard_index));
+    EXPECT_OK(iop_merge_attention(env->ctx, &merge, NULL));
+    expect_same_rows(merge.out, whole->out);
+    expect_same_rows(merge.lse, whole->lse);
+}
+
+/* Each sequence has several new tokens. The first is so short that most shards hold none of it. */
+static void compare_merged_shards(const test_env *env, test_call *memory, int64_t shards, int64_t stride) {
+    rng *r = &memory->rng;
+    const bool wide = one_in(r, 12);
+    const int64_t latent = wide ? 512 : 32, rotary = wide ? 64 : 8;
+    int32_t q_starts[SEQUENCES + 1] = {0}, kv_lens[SEQUENCES], table[SEQUENCES * BLOCKS];
+    for (int b = 0; b < SEQUENCES; b++) {
+        kv_lens[b] = (int32_t)(b ? random_int(r, 6, LONGEST) : random_int(r, 1, 3));
+        q_starts[b + 1] = q_starts[b] + (int32_t)(b ? random_int(r, 2, 6) : random_int(r, 1, kv_lens[b]));
+    }
+    for (int i = 0; i < SEQUENCES * BLOCKS; i++)
+        table[i] = i;
+    const int64_t tokens = q_starts[SEQUENCES];
+    const iop_tensor cache = bell_tensor(memory, IOP_F32, SHAPE(SEQUENCES * BLOCKS, BLOCK, latent + rotary), 1);
     const iop_tensor keys = iop_tensor_split(cache, 2, 1);
     const iop_attention_args whole = {.struct_size = sizeof whole,
-                                      .q = q,
-                                      .q_starts = INDICES(0, TOKENS),
+                                      .q = bell_tensor(memory, IOP_F32, SHAPE(tokens, HEADS, latent + rotary), 0.5),
+                                      .q_starts = VIEW(q_starts, IOP_I32, SEQUENCES + 1),
                                       .k_cache = keys,
                                       .v_cache = iop_tensor_slice(keys, 3, 0, latent),
-                                      .block_table = ROWS(1, INDICES(0, 1, 2, 3)),
-                                      .kv_lens = INDICES(8),
-                                      .out = blank_tensor(&memory, IOP_F32, SHAPE(TOKENS, HEADS, latent)),
-                                      .lse = blank_tensor(&memory, IOP_F32, SHAPE(TOKENS, HEADS)),
+                                      .block_table = VIEW(table, IOP_I32, SEQUENCES, BLOCKS),
+                                      .kv_lens = VIEW(kv_lens, IOP_I32, SEQUENCES),
+                                      .out = blank_tensor(memory, IOP_F32, SHAPE(tokens, HEADS, latent)),
+                                      .lse = blank_tensor(memory, IOP_F32, SHAPE(tokens, HEADS)),
                                       .scale = 0.135234,
                                       .causal = 1};
-    EXPECT_OK(iop_attention(env->ctx, &whole, NULL));
-
-    const iop_merge_attention_args merge = {.struct_size = sizeof merge,
-                                            .outs = blank_tensor(&memory, IOP_F32, SHAPE(2, TOKENS, HEADS, latent)),
-                                            .lses = blank_tensor(&memory, IOP_F32, SHAPE(2, TOKENS, HEADS)),
-                                            .out = blank_tensor(&memory, IOP_F32, shape_of(&whole.out)),
-                                            .lse = blank_tensor(&memory, IOP_F32, shape_of(&whole.lse))};
-    for (int32_t shard = 0; shard < 2; shard++) {
-        const iop_mla_attention_args a = {.struct_size = sizeof a,
-                                          .q_latent = iop_tensor_slice(q, 2, 0, latent),
-                                          .q_rope = iop_tensor_slice(q, 2, latent, rotary),
-                                          .q_starts = whole.q_starts,
-                                          .latent_cache = iop_tensor_slice(cache, 2, 0, latent),
-                                          .rope_cache = iop_tensor_slice(cache, 2, latent, rotary),
-                                          .block_table = ROWS(1, INDICES(shard, shard + 2)),
-                                          .kv_lens = whole.kv_lens,
-                                          .out = select_index(merge.outs, 0, shard),
-                                          .lse = select_index(merge.lses, 0, shard),
-                                          .shard_count = 2,
-                                          .shard_index = shard,
-                                          .shard_stride = 3,
-                                          .scale = whole.scale,
-                                          .causal = 1};
-        EXPECT_OK(iop_mla_attention(env->ctx, &a, NULL));
-    }
-    EXPECT_OK(iop_merge_attention(env->ctx, &merge, NULL));
-    expect_same_rows(merge.out, whole.out);
-    expect_same_rows(merge.lse, whole.lse);
-    call_free(&memory);
+    EXPECT_OK(iop_attention(env->reference, &whole, NULL));
+    const iop_mla_attention_args a = {.struct_size = sizeof a,
+                                      .q_latent = iop_tensor_slice(whole.q, 2, 0, latent),
+                                      .q_rope = iop_tensor_slice(whole.q, 2, latent, rotary),
+                                      .q_starts = whole.q_starts,
+                                      .block_table = whole.block_table,
+                                      .kv_lens = whole.kv_lens,
+                                      .shard_count = shards,
+                                      .shard_stride = stride,
+                                      .scale = whole.scale,
+                                      .causal = 1};
+    expect_merged_shards(env, memory, a, cache, &whole);
 }
 
 static void merged_shards_equal_plain_attention(const test_env *env) {
-    compare_merged_shards(env, 32, 8);
-    compare_merged_shards(env, 512, 64);
+    static const int64_t strides[] = {1, 2, 3, BLOCK, 16, 300};
+    FOR_EACH_SEED(seed, 8 * IOP_COUNT(strides)) {
+        test_call memory;
+        call_init(&memory, "mla_attention", seed);
+        compare_merged_shards(env, &memory, (int64_t)(seed % 8 + 1), strides[seed / 8 % IOP_COUNT(strides)]);
+        call_free(&memory);
+    }
+}
+
+/* The table names the same few blocks again and again. With a query of 0, the result is their mean. */
+static void deepseeks_longest_context_runs(const test_env *env) {
+    enum { KEYS = 163840, SIZE = 16, DISTINCT = 8, WIDTH = 512 + 64 };
+    static float cache[DISTINCT][SIZE * WIDTH], q[2 * WIDTH], out[2 * 512];
+    static int32_t table[KEYS / SIZE];
+    float lse[2];
+    for (int block = 0; block < DISTINCT; block++)
+        fill_floats(cache[block], SIZE * WIDTH, (float)block);
+    for (int i = 0; i < KEYS / SIZE; i++)
+        table[i] = i * DISTINCT / (KEYS / SIZE);
+    const iop_mla_attention_args a = {.struct_size = sizeof a,
+                                      .q_latent = F32(q, 1, 2, 512),
+                                      .q_rope = F32(q, 1, 2, 64),
+                                      .q_starts = INDICES(0, 1),
+                                      .block_table = VIEW(table, IOP_I32, 1, KEYS / SIZE),
+                                      .kv_lens = INDICES(KEYS),
+                                      .scale = 0.135234,
+                                      .causal = 1};
+    attend(env, a, F32(cache, DISTINCT, SIZE, WIDTH), F32(out, 1, 2, 512), F32(lse, 1, 2));
+    for (int i = 0; i < 2 * 512; i++) {
+        EXPECT_NEAR(out[i], 3.5, 1e-4);
+        EXPECT_NEAR(lse[i / 512], log(KEYS), 1e-5);
+    }
 }
 
 /* The last two rows of w_down reach k_rope unchanged, since the table does not turn. */
@@ -179,8 +242,9 @@ static void quant_modes_are_exact(const test_env *env) {
 }
 
 int main(int argc, char **argv) {
-    ADD_TEST(preprocess_equals_its_steps, ON_REFERENCE);
-    ADD_TEST(merged_shards_equal_plain_attention, ON_REFERENCE);
-    ADD_TEST(quant_modes_are_exact, ON_REFERENCE);
+    ADD_TEST(preprocess_equals_its_steps, ON_HOSTS);
+    ADD_TEST(merged_shards_equal_plain_attention, ON_HOSTS);
+    ADD_TEST(quant_modes_are_exact, ON_HOSTS);
+    ADD_TEST(deepseeks_longest_context_runs, ON_CPU_LEVELS);
     return suite_run(argc, argv);
 }

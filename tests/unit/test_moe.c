@@ -1,9 +1,11 @@
-/* Routing and experts on inputs whose results can be worked out by hand. */
+/* Routing and experts on inputs whose results can be worked out by hand, and at their extremes. */
 #include <sys/mman.h>
 
+#include "support/execute.h"
 #include "support/literals.h"
+#include "support/random_calls.h"
 
-enum { MOST = 400 };
+enum { MOST = 400, MOST_EXPERTS = 4099 };
 
 typedef struct routing {
     int32_t ids[MOST];
@@ -81,9 +83,64 @@ static void logits_keep_their_order_where_scores_underflow(const test_env *env) 
     assert_memory_equal(r.weights, ((float[]){1, 0, 0, 0, 0, 0}), 6 * sizeof(float));
 }
 
+static void expect_distinct_ids(const iop_moe_route_args *a, int64_t token) {
+    const int32_t *ids = iop_at(&a->expert_ids, token * a->expert_ids.strides[0]);
+    for (int64_t k = 0; k < a->top_k; k++) {
+        assert_in_range(ids[k], 0, a->logits.shape[1] - 1);
+        for (int64_t earlier = 0; earlier < k; earlier++)
+            assert_int_not_equal(ids[k], ids[earlier]);
+    }
+}
+
+static void expect_same_row(const iop_tensor *got, const iop_tensor *want, int64_t row) {
+    assert_memory_equal(iop_at(got, row * got->strides[0]), iop_at(want, row * want->strides[0]),
+                        (size_t)iop_row_length(want) * iop_dtype_size(want->dtype));
+}
+
+/* Every other token's logits get some NaNs and infinities. */
+static void non_finite_logits_spoil_only_their_weights(const test_env *env) {
+    static const float unusual[] = {NAN, -NAN, INFINITY, -INFINITY};
+    FOR_EACH_SEED(seed, 300) {
+        test_call call, clean;
+        random_call(&call, "moe_route", seed, 0);
+        iop_moe_route_args *a = &call.args.moe_route;
+        a->token_mask = (iop_tensor){0};
+        call_result(&call, env->ctx, NULL, &clean);
+        for (int64_t t = 0; t < a->logits.shape[0]; t += 2) {
+            const int64_t odds = RANDOM_CHOICE(&call.rng, 1, 2, 30), first = random_int(&call.rng, 0, 3);
+            for (int64_t e = 0; e < a->logits.shape[1]; e++)
+                if (one_in(&call.rng, odds))
+                    iop_set_float(&a->logits, t * a->logits.strides[0] + e, unusual[random_int(&call.rng, first, 3)]);
+        }
+        EXPECT_OK(call_execute(&call, env->ctx, NULL));
+        for (int64_t t = 0; t < a->logits.shape[0]; t++) {
+            expect_distinct_ids(a, t);
+            if (t % 2 == 0) continue;
+            expect_same_row(&a->expert_ids, &clean.args.moe_route.expert_ids, t);
+            expect_same_row(&a->expert_weights, &clean.args.moe_route.expert_weights, t);
+        }
+        call_free(&clean);
+        call_free(&call);
+    }
+}
+
+/* The other experts are empty. */
+static void every_token_can_choose_one_expert(const test_env *env) {
+    FOR_EACH_SEED(seed, 20) {
+        test_call call;
+        random_call(&call, "moe_experts", seed, CALL_QUANTIZED | (seed % 5 ? 0 : CALL_LARGE));
+        iop_moe_experts_args *a = &call.args.moe_experts;
+        const int64_t expert = random_int(&call.rng, 0, a->down.shape[0] - 1);
+        a->expert_ids = integer_tensor(&call, IOP_I32, shape_of(&a->expert_ids), expert, expert);
+        a->expert_map = (iop_tensor){0};
+        EXPECT_OK(compare_with_reference(&call, env->reference, env->ctx, MATCH_TOLERANCE));
+        call_free(&call);
+    }
+}
+
 /* Experts of size 1 whose weights are zero, so that each returns its bias. */
 static iop_moe_experts_args constant_experts(const float *returns, int64_t experts, float *out) {
-    static const float zeros[2 * MOST];
+    static const float zeros[2 * MOST_EXPERTS];
     return (iop_moe_experts_args){.struct_size = sizeof(iop_moe_experts_args),
                                   .x = F32(zeros, 1, 1),
                                   .gate_up = F32(zeros, experts, 2, 1),
@@ -136,6 +193,39 @@ static void ranks_sum_to_the_whole(const test_env *env) {
     EXPECT_NEAR(total, 127 + 2 * 20 + 4 * 21 + 8 * 64, 0);
 }
 
+/* More pairs than the cpu backend sorts at once. Expert e returns e, and token t prefers t and then t + 1. */
+static void thousands_of_experts_serve_many_tokens(const test_env *env) {
+    enum { TOKENS = 65539 };
+    static float returns[MOST_EXPERTS], peaks[2 * MOST_EXPERTS], weights[TOKENS][2], out[TOKENS];
+    static int32_t ids[TOKENS][2];
+    for (int e = 0; e < MOST_EXPERTS; e++)
+        returns[e] = (float)e;
+    peaks[0] = peaks[MOST_EXPERTS] = 2;
+    peaks[1] = peaks[MOST_EXPERTS + 1] = 1;
+    iop_moe_route_args routing_args = {.struct_size = sizeof routing_args,
+                                       .logits = F32(peaks + MOST_EXPERTS, MOST_EXPERTS, MOST_EXPERTS),
+                                       .expert_ids = VIEW(ids, IOP_I32, MOST_EXPERTS, 2),
+                                       .expert_weights = F32(weights, MOST_EXPERTS, 2),
+                                       .top_k = 2,
+                                       .renormalize = 1};
+    routing_args.logits.strides[0] = -1;
+    EXPECT_OK(iop_moe_route(env->ctx, &routing_args, NULL));
+    for (int t = MOST_EXPERTS; t < TOKENS; t++) {
+        memcpy(ids[t], ids[t % MOST_EXPERTS], sizeof ids[t]);
+        memcpy(weights[t], weights[t % MOST_EXPERTS], sizeof weights[t]);
+    }
+    iop_moe_experts_args a = constant_experts(returns, MOST_EXPERTS, out);
+    a.x.shape[0] = a.out.shape[0] = TOKENS;
+    a.x.strides[0] = 0;
+    a.expert_ids = VIEW(ids, IOP_I32, TOKENS, 2);
+    a.expert_weights = F32(weights, TOKENS, 2);
+    fill_floats(out, TOKENS, NAN);
+    EXPECT_OK(iop_moe_experts(env->ctx, &a, NULL));
+    const double second = 1 / (1 + exp(1));
+    for (int t = 0; t < TOKENS; t++)
+        EXPECT_NEAR(out[t], (1 - second) * (t % MOST_EXPERTS) + second * ((t + 1) % MOST_EXPERTS), 0.01);
+}
+
 /* The first projection gives [1, 2, 3, 4], and the second is the identity. */
 static void gate_and_up_follow_the_layout(const test_env *env) {
     static const double gates[2][2] = {{1, 2}, {1, 3}}, ups[2][2] = {{3, 4}, {2, 4}};
@@ -162,13 +252,16 @@ static void gate_and_up_follow_the_layout(const test_env *env) {
 }
 
 int main(int argc, char **argv) {
-    ADD_TEST(ids_are_distinct_whatever_the_logits, ON_REFERENCE);
-    ADD_TEST(bias_chooses_but_does_not_weigh, ON_REFERENCE);
-    ADD_TEST(closed_groups_lose_to_negative_scores, ON_REFERENCE);
-    ADD_TEST(logits_keep_their_order_where_scores_underflow, ON_REFERENCE);
-    ADD_TEST(routed_scale_applies_once, ON_REFERENCE);
-    ADD_TEST(padding_ids_read_no_weights, ON_REFERENCE);
-    ADD_TEST(ranks_sum_to_the_whole, ON_REFERENCE);
-    ADD_TEST(gate_and_up_follow_the_layout, ON_REFERENCE);
+    ADD_TEST(ids_are_distinct_whatever_the_logits, ON_HOSTS);
+    ADD_TEST(bias_chooses_but_does_not_weigh, ON_HOSTS);
+    ADD_TEST(closed_groups_lose_to_negative_scores, ON_HOSTS);
+    ADD_TEST(logits_keep_their_order_where_scores_underflow, ON_HOSTS);
+    ADD_TEST(routed_scale_applies_once, ON_HOSTS);
+    ADD_TEST(padding_ids_read_no_weights, ON_HOSTS);
+    ADD_TEST(ranks_sum_to_the_whole, ON_HOSTS);
+    ADD_TEST(gate_and_up_follow_the_layout, ON_HOSTS);
+    ADD_TEST(non_finite_logits_spoil_only_their_weights, ON_HOSTS);
+    ADD_TEST(every_token_can_choose_one_expert, ON_CPU_LEVELS);
+    ADD_TEST(thousands_of_experts_serve_many_tokens, ON_HOSTS);
     return suite_run(argc, argv);
 }

@@ -232,12 +232,12 @@ static void a_wrong_checkpoint_writes_nothing(const test_env *env) {
 }
 
 int main(int argc, char **argv) {
-    ADD_TEST(deepseek_fp8, ON_REFERENCE);
-    ADD_TEST(compressed_tensors_int8, ON_REFERENCE);
-    ADD_TEST(compressed_tensors_int4, ON_REFERENCE);
-    ADD_TEST(gpt_oss_mxfp4, ON_REFERENCE);
-    ADD_TEST(gptq, ON_REFERENCE);
-    ADD_TEST(awq, ON_REFERENCE);
+    ADD_TEST(deepseek_fp8, ON_HOSTS);
+    ADD_TEST(compressed_tensors_int8, ON_HOSTS);
+    ADD_TEST(compressed_tensors_int4, ON_HOSTS);
+    ADD_TEST(gpt_oss_mxfp4, ON_HOSTS);
+    ADD_TEST(gptq, ON_HOSTS);
+    ADD_TEST(awq, ON_HOSTS);
     ADD_TEST(a_wrong_checkpoint_writes_nothing, ON_DEFAULT);
     return suite_run(argc, argv);
 }

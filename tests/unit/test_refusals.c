@@ -168,6 +168,84 @@ static void each_wrong_argument_is_named(const test_env *env) {
     }
 }
 
+static void try_wrong_scales(const trial *t, const iop_tensor *scale) {
+    try_wrong_descriptions(t, scale);
+    if (strstr(t->arg->name, "_scale")) refuse_tensor(t, (iop_tensor){0}, t->arg->name, "absent");
+    for (int32_t axis = 0; axis < scale->rank; axis++)
+        refuse_tensor(t, iop_tensor_slice(*scale, axis, 0, scale->shape[axis] - 1), t->arg->name, "shape");
+}
+
+/* A weight's scales and zeros are the two arguments after it. */
+static void wrong_scales_are_named(const test_env *env) {
+    FOR_EACH_SEED(seed, 20) {
+        test_call call, original;
+        random_call(&call, env->op, seed, CALL_QUANTIZED);
+        call_clone(&call, &original);
+        FOR_EACH_ARG(weight, call.op) {
+            if (iop_operator_arg_at(call.op, weight)->kind != IOP_ARG_WEIGHT) continue;
+            for (int32_t index = weight + 1; index <= weight + 2 && call_tensor_at(&call, index); index++)
+                try_wrong_scales(&(trial){env, &call, &original, index, iop_operator_arg_at(call.op, index)},
+                                 call_tensor_at(&call, index));
+        }
+        call_free(&original);
+        call_free(&call);
+    }
+}
+
+#define REFUSE(call, op, change, name, word)                                                                           \
+    do {                                                                                                               \
+        test_call wrong, original;                                                                                     \
+        call_clone(call, &wrong);                                                                                      \
+        iop_##op##_args *a = &wrong.args.op;                                                                           \
+        change;                                                                                                        \
+        call_clone(&wrong, &original);                                                                                 \
+        expect_refusal(env, &wrong, &original, name, word);                                                            \
+        call_free(&original);                                                                                          \
+        call_free(&wrong);                                                                                             \
+    } while (0)
+
+static void wrong_choices_of_experts_are_named(const test_env *env) {
+    test_call call;
+    call_init(&call, "moe_route", 1);
+    call.args.moe_route.logits = bell_tensor(&call, IOP_F32, SHAPE(3, 12), 1);
+    call.args.moe_route.expert_ids = blank_tensor(&call, IOP_I32, SHAPE(3, 5));
+    call.args.moe_route.expert_weights = blank_tensor(&call, IOP_F32, SHAPE(3, 5));
+    call.args.moe_route.top_k = 5;
+    REFUSE(&call, moe_route, (a->groups = 6, a->top_groups = 2), "top_k is 5", "4");
+    REFUSE(&call, moe_route, a->logits.shape[1] = 4, "top_k is 5", "4");
+    REFUSE(&call, moe_route, (a->groups = 5, a->top_groups = 5), "groups is 5", "12");
+    REFUSE(&call, moe_route, (a->groups = 2, a->top_groups = 3), "top_groups is 3", "2");
+    call_free(&call);
+    random_call(&call, "moe_experts", 1, CALL_QUANTIZED);
+    REFUSE(&call, moe_experts, set_integer(&a->expert_ids, 0, -2), "expert_ids", "is -2");
+    call_free(&call);
+}
+
+static void a_mode_needs_its_scales(const test_env *env) {
+    int tried = 0;
+    for (uint64_t seed = 1; tried != 7; seed++) {
+        test_call call;
+        random_call(&call, "mla_preprocess", seed, CALL_QUANTIZED);
+        const iop_mla_preprocess_args *valid = &call.args.mla_preprocess;
+        if (valid->quant_mode == IOP_QUANT_PER_TENSOR) {
+            REFUSE(&call, mla_preprocess, a->x_scale = (iop_tensor){0}, "x_scale", "absent");
+            REFUSE(&call, mla_preprocess, a->q_scale = (iop_tensor){0}, "q_scale", "absent");
+            REFUSE(&call, mla_preprocess, iop_set_float(&a->x_scale, 0, 0), "x_scale", "is 0");
+            tried |= 1;
+        }
+        if (iop_present(&valid->latent_scale)) {
+            REFUSE(&call, mla_preprocess, a->latent_scale = (iop_tensor){0}, "latent_scale", "absent");
+            REFUSE(&call, mla_preprocess, iop_set_float(&a->latent_scale, 0, NAN), "latent_scale", "nan");
+            tried |= 2;
+        }
+        if (valid->format == IOP_FORMAT_FP8) {
+            REFUSE(&call, mla_preprocess, a->quant_mode = IOP_QUANT_PER_TOKEN, "quant_mode", "int8");
+            tried |= 4;
+        }
+        call_free(&call);
+    }
+}
+
 #define REFUSE_ATTENTION(change, ...)                                                                                  \
     do {                                                                                                               \
         iop_attention_args a = valid;                                                                                  \
@@ -226,11 +304,10 @@ static void missing_eps_and_null_pointers_are_named(const test_env *env) {
 }
 
 int main(int argc, char **argv) {
-    for (const char *const *op = all_operators; *op; op++) {
-        const bool on_cpu = strncmp(*op, "mla", 3) != 0 && strncmp(*op, "moe", 3) != 0;
-        suite_add("each_wrong_argument_is_named", each_wrong_argument_is_named, on_cpu ? ON_DEFAULT : ON_REFERENCE,
-                  *op);
-    }
+    ADD_TEST_FOR_EACH(each_wrong_argument_is_named, ON_DEFAULT, all_operators);
+    ADD_TEST_FOR_EACH(wrong_scales_are_named, ON_DEFAULT, quantized_operators);
+    ADD_TEST(wrong_choices_of_experts_are_named, ON_DEFAULT);
+    ADD_TEST(a_mode_needs_its_scales, ON_DEFAULT);
     ADD_TEST(wrong_lengths_and_blocks_are_named, ON_REFERENCE | ON_DEFAULT);
     ADD_TEST(missing_eps_and_null_pointers_are_named, ON_REFERENCE | ON_DEFAULT);
     return suite_run(argc, argv);

@@ -27,6 +27,15 @@ static void compare_thread_counts(iop_context *ctx, const test_call *call, test_
     call_free(&want);
 }
 
+static bool is_attention(const test_env *env) {
+    return strcmp(env->op, "attention") == 0 || strcmp(env->op, "mla_attention") == 0;
+}
+
+static bool has_products(const test_env *env) {
+    return is_attention(env) || strcmp(env->op, "linear") == 0 || strncmp(env->op, "moe_", 4) == 0 ||
+           strcmp(env->op, "mla_preprocess") == 0;
+}
+
 static void threads_do_not_change_bits(const test_env *env) {
     static test_pool pools[4]; /* their threads outlive a failed test */
     pool_start(&pools[0], 3);
@@ -34,10 +43,9 @@ static void threads_do_not_change_bits(const test_env *env) {
     pool_start_reversed(&pools[2], 2);
     pool_start_reversed(&pools[3], 64);
     iop_context *invariant = context_like(env, (iop_context_options){.batch_invariant = 1});
-    const bool has_sums = strcmp(env->op, "attention") == 0 || strcmp(env->op, "linear") == 0;
-    FOR_EACH_SEED(seed, has_sums ? 24 : 3) {
+    FOR_EACH_SEED(seed, has_products(env) ? 24 : 3) {
         test_call call;
-        random_call(&call, env->op, seed, seed % 4 ? CALL_LARGE : 0);
+        random_call(&call, env->op, seed, (seed % 4 ? CALL_LARGE : 0) | (seed % 5 < 3 ? CALL_QUANTIZED : 0));
         compare_thread_counts(seed % 3 ? env->ctx : invariant, &call, pools, IOP_COUNT(pools));
         call_free(&call);
     }
@@ -64,37 +72,43 @@ static void run_in_pieces(test_call *call, iop_context *ctx) {
 
 enum { LONGEST_CHAIN = 32 };
 
+static iop_tensor *field(const test_call *call, const char *name) {
+    return call_field(call, name);
+}
+
 /* Runs tokens [first, first + count) of one sequence, as an engine would when they are its newest. */
 static void run_chunk(test_call *call, iop_context *ctx, int64_t sequence, int64_t first, int64_t count) {
     static uint8_t chain[LONGEST_CHAIN][LONGEST_CHAIN];
     test_call piece = slice_dimension(call, "T", first, count);
-    iop_attention_args *a = &piece.args.attention;
-    const int64_t later = iop_index_at(&a->q_starts, sequence + 1) - first - count, q_starts[] = {0, count};
+    const int64_t later = iop_index_at(field(&piece, "q_starts"), sequence + 1) - first - count,
+                  q_starts[] = {0, count};
     int64_t kv_starts[] = {0, 0};
-    if (iop_present(&a->k)) {
+    iop_tensor *kv_lens = field(&piece, "kv_lens"), *table = field(&piece, "block_table");
+    if (iop_present(kv_lens)) {
+        kv_starts[1] = iop_index_at(kv_lens, sequence) - later;
+        *kv_lens = iop_tensor_1d(&kv_starts[1], IOP_I64, 1);
+        *table = iop_tensor_slice(*table, 0, sequence, 1);
+    } else {
+        iop_attention_args *a = &piece.args.attention;
         const int64_t start = iop_index_at(&a->kv_starts, sequence);
         kv_starts[1] = iop_index_at(&a->kv_starts, sequence + 1) - start - later;
         a->k = iop_tensor_slice(a->k, 0, start, kv_starts[1]);
         a->v = iop_tensor_slice(a->v, 0, start, kv_starts[1]);
         a->kv_starts = iop_tensor_1d(kv_starts, IOP_I64, 2);
-    } else {
-        kv_starts[1] = iop_index_at(&a->kv_lens, sequence) - later;
-        a->kv_lens = iop_tensor_1d(&kv_starts[1], IOP_I64, 1);
-        a->block_table = iop_tensor_slice(a->block_table, 0, sequence, 1);
     }
-    a->q_starts = iop_tensor_1d(q_starts, IOP_I64, 2);
-    a->host_q_starts = a->host_kv_lens = (iop_tensor){0};
-    a->max_kv_len = one_in(&call->rng, 2) ? kv_starts[1] : 0;
+    *field(&piece, "q_starts") = iop_tensor_1d(q_starts, IOP_I64, 2);
+    *field(&piece, "host_q_starts") = *field(&piece, "host_kv_lens") = (iop_tensor){0};
+    *(int64_t *)call_field(&piece, "max_kv_len") = one_in(&call->rng, 2) ? kv_starts[1] : 0;
     if (count <= LONGEST_CHAIN && one_in(&call->rng, 3)) {
         for (int64_t node = 0; node < count; node++)
             memset(chain[node], 1, (size_t)node + 1);
-        a->draft_mask = iop_tensor_2d(chain, IOP_U8, count, LONGEST_CHAIN);
+        *field(&piece, "draft_mask") = iop_tensor_2d(chain, IOP_U8, count, LONGEST_CHAIN);
     }
     EXPECT_OK(call_execute(&piece, ctx, NULL));
 }
 
 static void run_in_chunks(test_call *call, iop_context *ctx) {
-    const iop_tensor *q_starts = &call->args.attention.q_starts;
+    const iop_tensor *q_starts = call_field(call, "q_starts");
     for (int64_t sequence = 0; sequence + 1 < q_starts->shape[0]; sequence++) {
         const int64_t end = iop_index_at(q_starts, sequence + 1);
         for (int64_t first = iop_index_at(q_starts, sequence), count; first < end; first += count) {
@@ -110,16 +124,16 @@ static test_call without_padding(const test_call *call) {
 }
 
 static void batch_does_not_change_bits(const test_env *env) {
-    const bool is_attention = strcmp(env->op, "attention") == 0, is_linear = strcmp(env->op, "linear") == 0;
     iop_context *ctx = context_like(env, (iop_context_options){.batch_invariant = 1});
-    FOR_EACH_SEED(seed, !env->isa ? 10 : is_attention || is_linear ? 120 : 20) {
+    FOR_EACH_SEED(seed, !env->isa ? 10 : has_products(env) ? 120 : 20) {
         test_call generated, whole, pieces;
-        random_call(&generated, env->op, seed, CALL_GROWING | (seed % 15 ? 0 : CALL_LARGE));
+        random_call(&generated, env->op, seed,
+                    CALL_GROWING | (seed % 2 ? CALL_QUANTIZED : 0) | (seed % 15 ? 0 : CALL_LARGE));
         if (dimension_size(&generated, "T") > 0) {
             const test_call call = without_padding(&generated);
             call_result(&call, ctx, NULL, &whole);
             call_clone(&call, &pieces);
-            (is_attention ? run_in_chunks : run_in_pieces)(&pieces, ctx);
+            (is_attention(env) ? run_in_chunks : run_in_pieces)(&pieces, ctx);
             expect_agreement(&call, &whole, &pieces, MATCH_BITS);
             call_free(&whole);
             call_free(&pieces);
@@ -130,8 +144,8 @@ static void batch_does_not_change_bits(const test_env *env) {
 }
 
 int main(int argc, char **argv) {
-    ADD_TEST_FOR_EACH(threads_do_not_change_bits, ON_CPU_LEVELS, cpu_operators);
-    for (const char *const *op = cpu_operators; *op; op++) /* cache_copy is defined on its batch as a whole */
+    ADD_TEST_FOR_EACH(threads_do_not_change_bits, ON_CPU_LEVELS, all_operators);
+    for (const char *const *op = all_operators; *op; op++) /* cache_copy is defined on its batch as a whole */
         if (strcmp(*op, "cache_copy") != 0)
             suite_add("batch_does_not_change_bits", batch_does_not_change_bits, ON_HOSTS, *op);
     return suite_run(argc, argv);

@@ -202,7 +202,7 @@ int main(int argc, char **argv) {
     ADD_TEST(results_fit_the_callers_struct, ON_REFERENCE);
     ADD_TEST_FOR_EACH(older_and_newer_structs_work, ON_REFERENCE, all_operators);
     ADD_TEST_FOR_EACH(query_needs_no_data, ON_REFERENCE, all_operators);
-    ADD_TEST_FOR_EACH(query_needs_no_data, ON_DEFAULT, cpu_operators);
+    ADD_TEST_FOR_EACH(query_needs_no_data, ON_DEFAULT, all_operators);
     ADD_TEST_FOR_EACH(zero_tokens_do_nothing, ON_REFERENCE, all_operators);
     ADD_TEST_FOR_EACH(outputs_are_described, ON_REFERENCE, all_operators);
     return suite_run(argc, argv);
