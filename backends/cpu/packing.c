@@ -116,7 +116,11 @@ static void unpack_rows(const iop_call *call, const void *job, int64_t first, in
 static size_t packed_size(void *state, const iop_weight *weight) {
     (void)state;
     if (weight->format != IOP_FORMAT_DENSE) return iop_packed_code_bytes(weight);
-    return (size_t)(IOP_PANEL_PLANES * all_panels(weight).plane_stride * iop_element_bytes(weight->dtype));
+    const int64_t bytes = iop_element_bytes(weight->dtype),
+                  stored = weight->matrices * weight->rows * weight->columns * bytes;
+    const int64_t packed = IOP_PANEL_PLANES * all_panels(weight).plane_stride * bytes;
+    /* Padding may add 5%, or less than a page. */
+    return packed - stored <= iop_max(stored / 20, 4095) ? (size_t)packed : 0;
 }
 
 static iop_status pack(const iop_call *call, const iop_weight *weight, const iop_weight_piece *piece) {

@@ -14,9 +14,9 @@
     .if \row < .Lrows
         vpbroadcastd .Lpair\address, %ymm14
         vpmaddwd %ymm12, %ymm14, %ymm15
+        vpmaddwd %ymm13, %ymm14, %ymm14
         vpaddd %ymm15, %ymm\low, %ymm\low
-        vpmaddwd %ymm13, %ymm14, %ymm15
-        vpaddd %ymm15, %ymm\high, %ymm\high
+        vpaddd %ymm14, %ymm\high, %ymm\high
     .endif
 .endm
 
