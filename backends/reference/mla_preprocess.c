@@ -71,12 +71,14 @@ static void rotate(const iop_mla_preprocess_args *a, int64_t token, int64_t rota
     iop_ref_rotate(&rope, token, values);
 }
 
-static void absorb(const iop_mla_preprocess_args *a, int64_t token, int64_t head, const double *plain) {
-    for (int64_t c = 0; c < a->w_uk.shape[2]; c++) {
+static void absorb(const iop_mla_preprocess_args *a, int64_t token, int64_t head, const double *plain, double *row) {
+    const sizes n = sizes_of(a);
+    for (int64_t c = 0; c < n.latent; c++) {
         const int64_t at = ref_offset(&a->q_latent, token, head) + c;
-        double sum = 0;
-        for (int64_t i = 0; i < a->w_uk.shape[1]; i++)
-            sum += plain[i] * iop_float_at(&a->w_uk, ref_offset(&a->w_uk, head, i) + c);
+        if (iop_present(&a->w_uk_t)) iop_ref_weight_codes(iop_weight_of(&a->w_uk_t), head, c, row);
+        for (int64_t i = 0; iop_present(&a->w_uk) && i < n.plain; i++)
+            row[i] = iop_float_at(&a->w_uk, ref_offset(&a->w_uk, head, i) + c);
+        const double sum = ref_dot(plain, row, n.plain);
         if (iop_present(&a->q_latent_scale)) {
             const double code = saturate(sum * iop_float_at(&a->q_latent_scale, head));
             *(int8_t *)iop_at(&a->q_latent, at) = (int8_t)(isnan(code) ? 0 : code);
@@ -100,7 +102,7 @@ static void make_query(const iop_mla_preprocess_args *a, int64_t token, double *
         rotate(a, token, n.rotary, head + n.plain);
         ref_store(&a->q, ref_offset(&a->q, token, h), n.plain + n.rotary, head);
         ref_store(&a->q_rope, ref_offset(&a->q_rope, token, h), n.rotary, head + n.plain);
-        if (iop_present(&a->w_uk)) absorb(a, token, h, head);
+        if (iop_present(&a->q_latent)) absorb(a, token, h, head, s->row);
     }
 }
 

@@ -7,7 +7,7 @@
 #include "options.h"
 
 #define MAX_TOKENS (1 << 24)
-#define EXPAND_FROM 170 /* new tokens, from which the expanded prefill is the faster at DeepSeek-V3's sizes */
+#define EXPAND_FROM 150 /* new tokens, from which the expanded prefill is the faster at DeepSeek-V3's sizes */
 
 static const char usage[] =
     "Usage: iop-generate MODEL_DIR --tokens 1,2,3 [OPTION...]\n"

@@ -26,7 +26,8 @@ typedef struct iop_mla_preprocess_args {
     iop_tensor w_up_scale;
     iop_tensor w_up_zero;
     iop_tensor w_up_bias; /* in? [H (N + R)] i32; per_tensor only */
-    iop_tensor w_uk;      /* in? [H, N, C]; any float type; without it the query is not absorbed */
+    iop_tensor w_uk;      /* in? [H, N, C]; any float type; without it or w_uk_t the query is not absorbed */
+    iop_tensor w_uk_t;    /* in? [H, C, N], dense, or a handle: w_uk transposed, in its place; faster when packed */
     iop_tensor kv_norm;   /* in  [C] */
 
     iop_tensor positions;     /* in [T] */
@@ -45,14 +46,14 @@ typedef struct iop_mla_preprocess_args {
     iop_tensor latent_cache; /* inout [blocks, block_size, C] or NZ; any type of cache.h */
     iop_tensor rope_cache;   /* inout [blocks, block_size, R] or NZ; float; both may be views of one tensor */
 
-    iop_tensor q_latent;     /* out  [T, H, C], with w_uk */
-    iop_tensor q_rope;       /* out  [T, H, R], with w_uk */
-    iop_tensor q;            /* out  [T, H, N + R], without w_uk */
+    iop_tensor q_latent;     /* out  [T, H, C], if absorbed */
+    iop_tensor q_rope;       /* out  [T, H, R], if absorbed */
+    iop_tensor q;            /* out  [T, H, N + R], if not absorbed */
     iop_tensor q_compressed; /* out? [T, Q]: after its norm, before any quantisation */
     iop_tensor latent;       /* out? [T, C]: the cached rows before any quantisation */
     iop_tensor k_rope;       /* out? [T, R] */
 
-    int64_t q_heads; /* H; needed only where neither w_uk nor q tells it */
+    int64_t q_heads; /* H; needed only where neither the absorbed weight nor q tells it */
     int64_t scale_block[2];
     double eps;
     int32_t style;        /* iop_rope_style */

@@ -14,6 +14,7 @@ static const iop_arg arguments[] = {
     QUANTISED_WEIGHT(w_up, "[H (N + R), Q]"),
     TENSOR(w_up_bias, IN | OPTIONAL, IOP_TYPE(IOP_I32), "[H (N + R)]"),
     TENSOR(w_uk, IN | OPTIONAL, IOP_FLOATS, "[H, N, C]"),
+    WEIGHT(w_uk_t, IN | OPTIONAL, IOP_FLOATS, "[H, C, N]"),
     TENSOR(kv_norm, IN, IOP_FLOATS, "[C]"),
     INDEX(positions, IN | OPTIONAL, "[T]", cos_sin_table),
     TENSOR(cos_sin_table, IN | OPTIONAL, IOP_FLOATS, "[max_positions, R]"),
@@ -99,10 +100,24 @@ static iop_status validate_input_scales(const iop_validation *v, const ARGS *a, 
     return IOP_OK;
 }
 
-static iop_status validate_query(const iop_validation *v, ARGS *a, const sizes *n) {
-    const bool absorbed = iop_present(&a->w_uk);
-    EXPECT_IF_PRESENT(a->w_uk, SOME, SOME, n->latent);
-    if (!a->q_heads) a->q_heads = absorbed ? a->w_uk.shape[0] : a->q.rank == 3 ? a->q.shape[1] : 0;
+static iop_status validate_absorbed_weight(iop_validation *v, ARGS *a, const sizes *n) {
+    const int64_t plain = n->up_rows / a->q_heads - n->rotary;
+    if (iop_present(&a->w_uk)) {
+        EXPECT(a->w_uk, a->q_heads, plain, n->latent);
+        return iop_expect_absent(v, &a->w_uk_t, "with w_uk");
+    }
+    const iop_weight *weight;
+    IOP_TRY(iop_expect_weight(v, &a->w_uk_t, &(iop_weight_args){0}, DIMS(a->q_heads, n->latent, plain), &weight));
+    IOP_REQUIRE(weight->format == IOP_FORMAT_DENSE, "w_uk_t has format %s, expected dense",
+                iop_format_names[weight->format]);
+    return IOP_OK;
+}
+
+static iop_status validate_query(iop_validation *v, ARGS *a, const sizes *n) {
+    const iop_tensor *weight = iop_present(&a->w_uk) ? &a->w_uk : &a->w_uk_t;
+    const bool absorbed = iop_present(weight);
+    EXPECT_IF_PRESENT(*weight, SOME, SOME, SOME);
+    if (!a->q_heads) a->q_heads = absorbed ? weight->shape[0] : a->q.rank == 3 ? a->q.shape[1] : 0;
     const int64_t heads = a->q_heads;
     IOP_REQUIRE(heads >= 1, "q_heads is 0, and neither w_uk nor q tells the number of heads");
     IOP_REQUIRE(n->up_rows % heads == 0 && n->up_rows / heads > n->rotary,
@@ -116,7 +131,7 @@ static iop_status validate_query(const iop_validation *v, ARGS *a, const sizes *
         return IOP_OK;
     }
     IOP_TRY(iop_expect_absent(v, &a->q, "with w_uk"));
-    EXPECT(a->w_uk, heads, n->up_rows / heads - n->rotary, n->latent);
+    IOP_TRY(validate_absorbed_weight(v, a, n));
     EXPECT_IF_PRESENT(a->q_latent_scale, heads);
     OUTPUT(a->q_latent, iop_present(&a->q_latent_scale) ? IOP_I8 : a->x.dtype, n->tokens, heads, n->latent);
     OUTPUT(a->q_rope, a->x.dtype, n->tokens, heads, n->rotary);

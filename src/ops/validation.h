@@ -36,7 +36,7 @@ struct iop_validation {
     iop_mode mode;
     bool empty; /* set by a validator if there is nothing to do */
     int32_t plain_weight_count;
-    iop_plain_weight plain_weights[2];
+    iop_plain_weight plain_weights[3];
 };
 
 const char *iop_name_of(const iop_validation *v, const iop_tensor *tensor);

@@ -5,7 +5,7 @@
 #include "weights.h"
 
 /* On a device, poison on both sides stands in for guard pages. */
-enum { MARGIN = 256, MAX_HANDLES = 2 };
+enum { MARGIN = 256, MAX_HANDLES = 3 };
 
 /* A guarded buffer as the context sees it: itself on the host, else a copy. */
 typedef struct placed {

@@ -1,9 +1,8 @@
-/* A query head's rope, and its absorption: the product of its plain values with w_uk, which is read as it is stored. */
+/* A query head's rope, and its absorption: the product of its plain values with w_uk, or with w_uk_t. */
 #include "cpu/mla/preprocess.h"
 
 #define STREAMS 4
-#define FEW_ROWS 6       /* that wait on memory rather than on arithmetic */
-#define STREAMED_DEPTH 8 /* rows of w_uk that few rows read at a time */
+#define FEW_ROWS 6 /* that wait on memory rather than on arithmetic */
 
 typedef struct buffers {
     float *plain; /* [batch, IOP_KEY_TILE] */
@@ -25,13 +24,14 @@ static buffers take_buffers(const iop_mla_preprocessing *p, iop_arena *arena) {
 }
 
 int64_t iop_mla_head_scratch_bytes(const iop_mla_preprocessing *p) {
-    iop_arena arena = {0};
-    take_buffers(p, &arena);
-    return arena.used;
+    iop_arena stored = {0}, transposed = {0};
+    take_buffers(p, &stored);
+    iop_take_gemm_scratch(&transposed, p->a->x.shape[0], p->plain);
+    return iop_max(stored.used, transposed.used);
 }
 
 static float *head_of(const iop_mla_preprocessing *p, int64_t index, int64_t head) {
-    return p->up.result + index * p->up.weight->rows + head * (p->plain + p->rotary);
+    return p->up.result + index * p->up.stride + head * (p->plain + p->rotary);
 }
 
 /* Rows that are read one after another come from different quarters of the matrix, which makes them four streams. */
@@ -40,36 +40,49 @@ static int64_t row_read_at(int64_t turn, int64_t rows) {
     return turn < quarter * STREAMS ? turn % STREAMS * quarter + turn / STREAMS : turn;
 }
 
-/* Turns run on into the next head, and stop at the last row of the last. */
-static const void *stored_row(const iop_tensor *w_uk, int64_t head, int64_t turn) {
-    const int64_t rows = w_uk->shape[1];
-    if (turn >= rows) {
-        head = iop_min(head + 1, w_uk->shape[0] - 1);
-        turn = iop_min(turn - rows, rows - 1);
+/* The rows of w_uk that are read at `count` turns from `first`. Turns run on into the next head, if there is one. */
+static void find_rows(const iop_tensor *w_uk, int64_t head, int64_t first, int64_t count, const void **rows) {
+    const int64_t bytes = iop_element_bytes(w_uk->dtype), height = w_uk->shape[1];
+    for (int64_t i = 0, turn = first; i < count; i++, turn++) {
+        if (turn == height) {
+            head = iop_min(head + 1, w_uk->shape[0] - 1);
+            turn = 0;
+        }
+        rows[i] =
+            (const char *)w_uk->data + (head * w_uk->strides[0] + row_read_at(turn, height) * w_uk->strides[1]) * bytes;
     }
-    return iop_at(w_uk, head * w_uk->strides[0] + row_read_at(turn, rows) * w_uk->strides[1]);
+}
+
+static void gather_plain(const iop_mla_preprocessing *p, int64_t head, int64_t first, int64_t depth, float *to) {
+    int32_t order[IOP_KEY_TILE];
+    for (int64_t i = 0; i < depth; i++)
+        order[i] = (int32_t)row_read_at(first + i, p->plain);
+    for (int64_t index = 0; index < p->batch.count; index++, to += IOP_KEY_TILE) {
+        const float *plain = head_of(p, index, head);
+        for (int64_t i = 0; i < depth; i++)
+            to[i] = plain[order[i]];
+    }
+}
+
+/* To where they are whole sixteens, and share no cache sets. */
+static void copy_rows(const iop_mla_preprocessing *p, int64_t depth, const void **rows, char *to) {
+    const int64_t bytes = iop_element_bytes(p->a->w_uk.dtype), padding = -p->latent & (IOP_PANEL_COLUMNS - 1);
+    for (int64_t i = 0; i < depth; i++, to += sum_stride(p) * bytes) {
+        rows[i] = memcpy(to, rows[i], (size_t)(p->latent * bytes));
+        if (padding) memset(to + p->latent * bytes, 0, (size_t)(padding * bytes));
+    }
 }
 
 /* Adds the rows of w_uk that are read at `depth` turns from `first`. */
 static void absorb_rows(const iop_mla_preprocessing *p, const buffers *b, int64_t head, int64_t first, int64_t depth) {
     const iop_tensor *w_uk = &p->a->w_uk;
-    const int64_t bytes = iop_element_bytes(w_uk->dtype), columns = iop_round_up(p->latent, IOP_PANEL_COLUMNS);
-    const void *rows[IOP_KEY_TILE], *ahead[IOP_KEY_TILE];
-    for (int64_t i = 0; i < depth; i++) {
-        rows[i] = stored_row(w_uk, head, first + i);
-        ahead[i] = stored_row(w_uk, head, first + depth + i);
-        const float *plain = head_of(p, 0, head) + row_read_at(first + i, p->plain);
-        for (int64_t index = 0; index < p->batch.count; index++)
-            b->plain[index * IOP_KEY_TILE + i] = plain[index * p->up.weight->rows];
-        /* Many rows of tiles read each row, so those are copied to where they do not share cache sets. */
-        if (columns == p->latent && p->batch.count <= FEW_ROWS) continue;
-        char *copy = b->padded + i * sum_stride(p) * bytes;
-        memset(copy + p->latent * bytes, 0, (size_t)((columns - p->latent) * bytes));
-        rows[i] = memcpy(copy, rows[i], (size_t)(p->latent * bytes));
-    }
+    const bool streamed = p->batch.count <= FEW_ROWS && p->latent % IOP_PANEL_COLUMNS == 0;
+    const void *rows[2 * IOP_KEY_TILE];
+    find_rows(w_uk, head, first, depth + (streamed ? STREAMS : depth), rows);
+    gather_plain(p, head, first, depth, b->plain);
     iop_product product = {.heads = 1,
                            .rows = p->batch.count,
-                           .columns = columns,
+                           .columns = iop_round_up(p->latent, IOP_PANEL_COLUMNS),
                            .depth = depth,
                            .a = b->plain,
                            .a_stride = IOP_KEY_TILE,
@@ -78,37 +91,65 @@ static void absorb_rows(const iop_mla_preprocessing *p, const buffers *b, int64_
                            .b_dtype = w_uk->dtype,
                            .accumulate = first > 0,
                            .b_rows = rows};
-    if (p->batch.count <= FEW_ROWS)
-        product.ahead = ahead;
-    else
-        product.upcoming = (iop_upcoming){ahead, depth, p->latent * bytes};
-    p->k->multiply_rows(&product);
+    if (!streamed) {
+        copy_rows(p, depth, rows, b->padded);
+        product.upcoming = (iop_upcoming){rows + depth, depth, p->latent * iop_element_bytes(w_uk->dtype)};
+        p->k->multiply_rows(&product);
+        return;
+    }
+    for (int64_t done = 0; done < depth; done += STREAMS, product.a += STREAMS, product.b_rows += STREAMS) {
+        product.depth = iop_min(STREAMS, depth - done);
+        product.ahead = product.b_rows + STREAMS;
+        p->k->multiply_rows(&product);
+        product.accumulate = true;
+    }
 }
 
 static void *place_in(const iop_tensor *out, int64_t token, int64_t head) {
     return iop_at(out, token * out->strides[0] + head * out->strides[1]);
 }
 
-static void absorb(const iop_mla_preprocessing *p, const buffers *b, int64_t head) {
+static void store_latent(const iop_mla_preprocessing *p, int64_t index, int64_t head, iop_span columns,
+                         const float *sums) {
     const iop_mla_preprocess_args *a = p->a;
-    const int64_t depth = p->batch.count <= FEW_ROWS ? STREAMED_DEPTH : IOP_KEY_TILE;
-    for (int64_t first = 0; first < p->plain; first += depth)
-        absorb_rows(p, b, head, first, iop_min(depth, p->plain - first));
+    char *to = (char *)place_in(&a->q_latent, p->batch.first + index, head) +
+               columns.first * iop_element_bytes(a->q_latent.dtype);
+    if (iop_present(&a->q_latent_scale))
+        iop_mla_saturate(columns.count, sums, iop_float_at(&a->q_latent_scale, head), 1, 0, (int8_t *)to);
+    else
+        p->k->narrow(a->q_latent.dtype, columns.count, sums, to);
+}
+
+static void absorb(const iop_mla_preprocessing *p, int64_t head, iop_arena *arena) {
+    const buffers b = take_buffers(p, arena);
+    for (int64_t first = 0; first < p->plain; first += IOP_KEY_TILE)
+        absorb_rows(p, &b, head, first, iop_min(IOP_KEY_TILE, p->plain - first));
     for (int64_t index = 0; index < p->batch.count; index++) {
-        float *sums = b->sums + index * sum_stride(p);
-        void *to = place_in(&a->q_latent, p->batch.first + index, head);
-        p->k->reorder(a->w_uk.dtype, iop_round_up(p->latent, IOP_PANEL_COLUMNS), sums);
-        if (iop_present(&a->q_latent_scale))
-            iop_mla_saturate(p->latent, sums, iop_float_at(&a->q_latent_scale, head), 1, 0, to);
-        else
-            p->k->narrow(a->q_latent.dtype, p->latent, sums, to);
+        float *sums = b.sums + index * sum_stride(p);
+        p->k->reorder(p->a->w_uk.dtype, iop_round_up(p->latent, IOP_PANEL_COLUMNS), sums);
+        store_latent(p, index, head, (iop_span){0, p->latent}, sums);
+    }
+}
+
+static void absorb_transposed(const iop_mla_preprocessing *p, int64_t head, iop_arena *arena) {
+    const iop_gemm_scratch scratch = iop_take_gemm_scratch(arena, p->a->x.shape[0], p->plain);
+    const int64_t tasks = p->absorption.tasks / p->a->q_heads;
+    for (int64_t task = head * tasks; task < (head + 1) * tasks; task++) {
+        iop_span rows;
+        iop_gemm_block block = iop_product_block(&p->absorption, task, &rows);
+        const void *list[IOP_GEMM_MAX_ROWS];
+        iop_set_block_rows(&block, &(iop_rows){head_of(p, 0, head), p->up.stride, IOP_F32}, rows.first, list);
+        iop_gemm(iop_cpu_of(p->call), &block, &scratch);
+        for (int64_t row = 0; row < rows.count; row++)
+            store_latent(p, rows.first + row, head, (iop_span){block.first_column, block.columns},
+                         scratch.sums + row * IOP_GEMM_SUM_STRIDE);
     }
 }
 
 void iop_mla_finish_head(void *job, int64_t head, int32_t worker) {
     const iop_mla_preprocessing *p = job;
     const iop_mla_preprocess_args *a = p->a;
-    const bool absorbed = iop_present(&a->w_uk);
+    const bool absorbed = iop_present(&a->q_latent);
     const iop_tensor *out = absorbed ? &a->q_rope : &a->q;
     for (int64_t index = 0; index < p->batch.count; index++) {
         float *values = head_of(p, index, head);
@@ -116,8 +157,7 @@ void iop_mla_finish_head(void *job, int64_t head, int32_t worker) {
         p->k->narrow(out->dtype, out->shape[2], values + (absorbed ? p->plain : 0),
                      place_in(out, p->batch.first + index, head));
     }
-    if (!absorbed) return;
     iop_arena arena = iop_scratch_of(p->call, p->shared_bytes, worker);
-    const buffers b = take_buffers(p, &arena);
-    absorb(p, &b, head);
+    if (iop_present(&a->w_uk)) absorb(p, head, &arena);
+    if (iop_present(&a->w_uk_t)) absorb_transposed(p, head, &arena);
 }

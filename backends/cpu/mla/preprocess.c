@@ -8,7 +8,8 @@
 static void take_projection(iop_arena *shared, int64_t tokens, bool quantised, iop_mla_projection *p) {
     p->codes = iop_take(shared, quantised ? tokens * p->weight->columns : 0, 1);
     p->steps = iop_take_floats(shared, tokens);
-    p->result = iop_take_floats(shared, tokens * p->weight->rows);
+    p->stride = iop_round_up(p->weight->rows, 2 * IOP_PANEL_COLUMNS) + IOP_PANEL_COLUMNS;
+    p->result = iop_take_floats(shared, tokens * p->stride);
 }
 
 static iop_mla_preprocessing start_preprocessing(const iop_call *call) {
@@ -110,8 +111,7 @@ static void project(const iop_mla_preprocessing *p, const iop_mla_projection *pr
     iop_gemm(iop_cpu_of(p->call), &block, &scratch);
     for (int64_t row = 0; quantised && row < rows.count; row++)
         p->k->scale(block.columns, projection->steps[rows.first + row], scratch.sums + row * IOP_GEMM_SUM_STRIDE);
-    iop_copy_sums(&block, scratch.sums, projection->result + rows.first * projection->weight->rows,
-                  projection->weight->rows);
+    iop_copy_sums(&block, scratch.sums, projection->result + rows.first * projection->stride, projection->stride);
 }
 
 static void project_down(void *job, int64_t task, int32_t worker) {
@@ -179,7 +179,7 @@ static void finish_token(void *job, int64_t index, int32_t worker) {
     iop_arena arena = iop_scratch_of(p->call, p->shared_bytes, worker);
     const row_buffers b = take_row_buffers(p, &arena);
     const int64_t token = p->batch.first + index, slot = iop_index_at(&a->slots, token);
-    float *key = p->down.result + index * p->down.weight->rows + (a->kv_first ? 0 : p->rank);
+    float *key = p->down.result + index * p->down.stride + (a->kv_first ? 0 : p->rank);
     const iop_rows latent = {key, 0, IOP_F32}, k_rope = {key + p->latent, 0, IOP_F32};
     find_angles(p, index);
     normalize(p, latent, &a->kv_norm, NULL, &b);
@@ -214,10 +214,11 @@ iop_status iop_cpu_mla_preprocess(const iop_call *call, iop_op_info *info) {
         p.batch.count = iop_min(each, tokens - p.batch.first);
         p.down.input = p.up.input = (iop_rows){iop_at(x, p.batch.first * x->strides[0]), x->strides[0], x->dtype};
         if (p.rank)
-            p.up.input =
-                (iop_rows){p.down.result + (p.a->kv_first ? p.latent + p.rotary : 0), p.down.weight->rows, IOP_F32};
+            p.up.input = (iop_rows){p.down.result + (p.a->kv_first ? p.latent + p.rotary : 0), p.down.stride, IOP_F32};
         p.down.plan = iop_plan_product(call, p.down.weight, p.batch.count);
         p.up.plan = iop_plan_product(call, p.up.weight, p.batch.count);
+        if (iop_present(&p.a->w_uk_t))
+            p.absorption = iop_plan_product(call, iop_weight_of(&p.a->w_uk_t), p.batch.count);
         const iop_phase phases[] = {{quantize_x, p.batch.count},
                                     {project_down, p.down.plan.tasks},
                                     {finish_token, p.batch.count},

@@ -14,7 +14,8 @@ typedef struct iop_mla_projection {
     iop_rows input; /* the batch's */
     int8_t *codes;  /* the input, quantised */
     float *steps;   /* for each token, what one code stands for */
-    float *result;  /* [batch, the weight's rows] */
+    float *result;  /* for each token, the weight's rows */
+    int64_t stride; /* of the result: not a power of two, so that tokens share no cache sets */
     iop_product_plan plan;
 } iop_mla_projection;
 
@@ -30,8 +31,9 @@ typedef struct iop_mla_preprocessing {
     iop_span batch;
     iop_mla_projection down;
     iop_mla_projection up;
-    float *angles; /* [batch, R]: cosines, then sines */
-    bool *rotated; /* [batch] */
+    iop_product_plan absorption; /* with w_uk_t */
+    float *angles;               /* [batch, R]: cosines, then sines */
+    bool *rotated;               /* [batch] */
 } iop_mla_preprocessing;
 
 /* Rotates R values of the batch's token `index`, in place. */
