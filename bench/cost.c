@@ -141,7 +141,8 @@ static double weight_multiply_adds(const call *c, const reach *r) {
 }
 
 static double other_multiply_adds(const call *c, const reach *r) {
-    if (!call_tensor(c, "q_starts")) return rows(c, "x") * (elements(c, "gate_weight") + elements(c, "w_uk"));
+    if (!call_tensor(c, "q_starts"))
+        return rows(c, "x") * (elements(c, "gate_weight") + elements(c, "w_uk") + elements(c, "w_uk_t"));
     const double widths = elements(c, "q") + elements(c, "q_latent") + elements(c, "q_rope") + elements(c, "out");
     return r->pairs * ratio(widths, rows(c, "out"));
 }

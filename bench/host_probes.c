@@ -19,9 +19,9 @@
 
 typedef struct variant {
     probe_kind kind;
-    probe_pattern pattern; /* no streams: the C library's memcpy */
     bool many_chains;
     bool widened_first;
+    probe_pattern pattern; /* no streams: the C library's memcpy */
 } variant;
 
 static const variant variants[] = {

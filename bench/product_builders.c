@@ -134,7 +134,6 @@ call build_mla_preprocess(const workload *w, arena *memory) {
                                     .w_up = up.weight,
                                     .w_up_scale = up.scale,
                                     .w_up_zero = up.zero,
-                                    .w_uk = random_heads(w, memory, w->q_heads, MLA_PLAIN_SIZE, latent),
                                     .kv_norm = random_vector(w, memory, latent),
                                     .positions = consecutive_positions(w, memory),
                                     .cos_sin_table = rotary_table(w, memory, MLA_ROTARY_SIZE),
@@ -147,6 +146,10 @@ call build_mla_preprocess(const workload *w, arena *memory) {
                                     .style = IOP_ROPE_INTERLEAVED,
                                     .quant_mode = w->quant_mode,
                                     FORMAT_OF(w)};
+    if (w->plain_w_uk)
+        args.w_uk = random_heads(w, memory, w->q_heads, MLA_PLAIN_SIZE, latent);
+    else
+        args.w_uk_t = random_heads(w, memory, w->q_heads, latent, MLA_PLAIN_SIZE);
     if (w->quant_mode) args.scale_block[0] = args.scale_block[1] = 0; /* the mode implies it */
     return make_call(memory, "mla_preprocess", &args);
 }

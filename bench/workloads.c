@@ -157,9 +157,11 @@ const workload workloads[] = {
     {"experts.qwen3-30b.t512.i192", build_moe_experts, QWEN3_30B(192), .tokens = 512},
 
     {"mla_preprocess.deepseek-v3.t1", build_mla_preprocess, DEEPSEEK_V3, .tokens = 1},
+    {"mla_preprocess.deepseek-v3.t1.w_uk", build_mla_preprocess, DEEPSEEK_V3, .tokens = 1, .plain_w_uk = true},
     {"mla_preprocess.deepseek-v3.t1.int8.a8", build_mla_preprocess, DEEPSEEK_V3, .tokens = 1, INT8, A8},
     {"mla_preprocess.deepseek-v3.t1.int8.per-token", build_mla_preprocess, DEEPSEEK_V3, .tokens = 1, INT8, PER_TOKEN},
     {"mla_preprocess.deepseek-v3.t32", build_mla_preprocess, DEEPSEEK_V3, .tokens = 32},
+    {"mla_preprocess.deepseek-v3.t32.w_uk", build_mla_preprocess, DEEPSEEK_V3, .tokens = 32, .plain_w_uk = true},
     {"mla_preprocess.deepseek-v3.t32.int8.a8", build_mla_preprocess, DEEPSEEK_V3, .tokens = 32, INT8, A8},
     {"mla_preprocess.deepseek-v3.t32.int8.per-token", build_mla_preprocess, DEEPSEEK_V3, .tokens = 32, INT8, PER_TOKEN},
 

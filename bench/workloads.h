@@ -34,6 +34,7 @@ struct workload {
     bool head_major;     /* the cache is [blocks, heads, block_size, D] in memory */
     bool residual;
     bool zeros;        /* int4 has zero points */
+    bool plain_w_uk;   /* MLA takes w_uk, which cannot be packed, in place of w_uk_t */
     bool same_experts; /* every token chooses the same ones */
     bool device_only;  /* too large to be among a host's defaults */
 };

@@ -168,8 +168,8 @@ static void set_latent_outputs(test_call *call, int64_t tokens, int64_t plain, i
         a->q = blank_tensor(call, call->dtype, SHAPE(tokens, a->q_heads, plain + rotary));
     } else {
         const bool transposed = one_in(r, 3);
- const int64_t rows = transposed ? latent : plain, columns = transposed ? plain : latent;
- *(transposed ? &a->w_uk_t : &a->w_uk) = bell_tensor(call, random_float_type(r), SHAPE(a->q_heads, rows, columns), 1 / sqrt((double)plain));
+        const shape s = transposed ? SHAPE(a->q_heads, latent, plain) : SHAPE(a->q_heads, plain, latent);
+        *(transposed ? &a->w_uk_t : &a->w_uk) = bell_tensor(call, random_float_type(r), s, 1 / sqrt((double)plain));
         if (one_in(r, 4)) a->q_latent_scale = uniform_tensor(call, IOP_F32, SHAPE(a->q_heads), 30, 60);
         const int32_t q_type = iop_present(&a->q_latent_scale) ? IOP_I8 : call->dtype;
         a->q_latent = blank_tensor(call, q_type, SHAPE(tokens, a->q_heads, latent));

@@ -8,9 +8,9 @@ static iop_tensor *companion(const test_call *call, const char *name, const char
     return call_field(call, full_name);
 }
 
-static int32_t format_of(const test_call *call) {
-    const int32_t *format = call_field(call, "format");
-    return format ? *format : IOP_FORMAT_DENSE;
+/* A weight that has no argument for its scales is dense, whatever the call's other weights are. */
+static int32_t format_of(const test_call *call, const char *name) {
+    return companion(call, name, "scale") ? *(const int32_t *)call_field(call, "format") : IOP_FORMAT_DENSE;
 }
 
 static int64_t origin_of(const test_call *call, int axis) {
@@ -37,7 +37,7 @@ int64_t set_random_format(test_call *call, bool quantized) {
 void set_random_weight(test_call *call, const char *name, shape s) {
     rng *r = &call->rng;
     iop_tensor *weight = call_field(call, name);
-    const int32_t format = format_of(call), last = s.rank - 1;
+    const int32_t format = format_of(call, name), last = s.rank - 1;
     const double deviation = 1 / sqrt((double)s.sizes[last]);
     if (format == IOP_FORMAT_DENSE) {
         *weight = bell_tensor(call, one_in(r, 2) ? call->dtype : random_float_type(r), s, deviation);
@@ -70,7 +70,7 @@ static iop_weight_part part_of(const test_call *call, const char *name, int64_t 
     iop_weight_part part = {.struct_size = sizeof part, .weight = *(iop_tensor *)call_field(call, name)};
     const int32_t axis = part.weight.rank - 2;
     part.weight = iop_tensor_slice(part.weight, axis, row, rows);
-    if (format_of(call) != IOP_FORMAT_DENSE) {
+    if (format_of(call, name) != IOP_FORMAT_DENSE) {
         const int64_t height = *(const int64_t *)call_field(call, "scale_block"), first = row + origin_of(call, 0);
         const int64_t blocks = iop_ceil_div(first % height + rows, height);
         const iop_tensor *zero = companion(call, name, "zero");
@@ -92,7 +92,7 @@ void cut_weight(test_call *call, const char *name, weight_parts *cut) {
     for (int64_t i = 1; i <= count; i++)
         starts[i] = i == count ? rows : random_int(&call->rng, starts[i - 1] + 1, rows - (count - i));
 
-    cut->args = (iop_pack_args){.struct_size = sizeof cut->args, .parts = cut->parts, .format = format_of(call)};
+    cut->args = (iop_pack_args){.struct_size = sizeof cut->args, .parts = cut->parts, .format = format_of(call, name)};
     if (cut->args.format) memcpy(cut->args.scale_block, call_field(call, "scale_block"), sizeof cut->args.scale_block);
     if (weight->rank == 3 && weight->shape[0] * count <= MAX_PARTS && one_in(&call->rng, 2))
         cut->args.stack = weight->shape[0];

@@ -85,7 +85,12 @@ static void preprocess_equals_its_steps(const test_env *env) {
         a->q_rope = blank_tensor(&call, IOP_F32, SHAPE(TOKENS, HEADS, ROTARY));
         a->style = (int32_t)(seed % 2);
         a->eps = 1e-6;
-        EXPECT_OK(iop_mla_preprocess(env->ctx, a, NULL));
+        iop_mla_preprocess_args fused = *a;
+        if (seed / 2 % 2) {
+            fused.w_uk_t = transposed(&call, a->w_uk);
+            fused.w_uk = (iop_tensor){0};
+        }
+        EXPECT_OK(iop_mla_preprocess(env->ctx, &fused, NULL));
         expect_separate_steps(env, &call);
         call_free(&call);
     }

@@ -28,7 +28,7 @@ static void expect_matrix_decoded(const test_env *env, const iop_gather_rows_arg
     for (size_t i = 0; i < IOP_COUNT(tensors); i++)
         if (tensors[i]->rank == 3) *tensors[i] = select_index(*tensors[i], 0, matrix);
     const iop_tensor got = out->rank == 3 ? select_index(*out, 0, matrix) : *out;
-    float want[300];
+    float want[300] = {0};
     a.out = F32(want, 1, got.shape[transposed ? 0 : 1]);
     for (int64_t row = 0; row < a.table.shape[0]; row++) {
         a.ids = VIEW(&row, IOP_I64, 1);

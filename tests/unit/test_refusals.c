@@ -175,17 +175,24 @@ static void try_wrong_scales(const trial *t, const iop_tensor *scale) {
         refuse_tensor(t, iop_tensor_slice(*scale, axis, 0, scale->shape[axis] - 1), t->arg->name, "shape");
 }
 
-/* A weight's scales and zeros are the two arguments after it. */
+static bool belongs_to_weight(const test_call *call, const char *name) {
+    const char *suffix = strrchr(name, '_');
+    if (!suffix || (strcmp(suffix, "_scale") != 0 && strcmp(suffix, "_zero") != 0)) return false;
+    char owner[64];
+    (void)snprintf(owner, sizeof owner, "%.*s", (int)(suffix - name), name);
+    const iop_arg *weight = iop_operator_arg_find(call->op, owner);
+    return weight && weight->kind == IOP_ARG_WEIGHT;
+}
+
 static void wrong_scales_are_named(const test_env *env) {
     FOR_EACH_SEED(seed, 20) {
         test_call call, original;
         random_call(&call, env->op, seed, CALL_QUANTIZED);
         call_clone(&call, &original);
-        FOR_EACH_ARG(weight, call.op) {
-            if (iop_operator_arg_at(call.op, weight)->kind != IOP_ARG_WEIGHT) continue;
-            for (int32_t index = weight + 1; index <= weight + 2 && call_tensor_at(&call, index); index++)
-                try_wrong_scales(&(trial){env, &call, &original, index, iop_operator_arg_at(call.op, index)},
-                                 call_tensor_at(&call, index));
+        FOR_EACH_ARG(index, call.op) {
+            const trial t = {env, &call, &original, index, iop_operator_arg_at(call.op, index)};
+            const iop_tensor *scale = call_tensor_at(&call, index);
+            if (scale && belongs_to_weight(&call, t.arg->name)) try_wrong_scales(&t, scale);
         }
         call_free(&original);
         call_free(&call);

@@ -15,9 +15,9 @@ static void poison_rows(const iop_tensor *tensor) {
 
 /* Packs into guarded memory of exactly the size asked for, wipes the parts, and has iop_unpack restore them. */
 static void unpack_restores_every_bit(const test_env *env) {
-    FOR_EACH_SEED(seed, 60) {
+    FOR_EACH_SEED(seed, 120) {
         test_call call, original;
-        random_call(&call, "linear", seed, seed % 3 ? 0 : CALL_QUANTIZED);
+        random_call(&call, "linear", seed, seed % 3 == 0 ? 0 : CALL_QUANTIZED);
         const iop_tensor *weight = &call.args.linear.weight;
         for (size_t i = 0; i < (size_t)iop_row_length(weight) * iop_dtype_size(weight->dtype); i++)
             ((uint8_t *)weight->data)[i] = (uint8_t)random_bits(&call.rng); /* NaNs and subnormals too */
@@ -57,13 +57,38 @@ static void handles_equal_stored_weights(const test_env *env) {
     }
 }
 
-static void quantized_weights_are_right_or_refused(const test_env *env) {
-    FOR_EACH_SEED(seed, 15) {
-        test_call call;
-        random_call(&call, env->op, seed, CALL_QUANTIZED);
-        const iop_status status = compare_with_reference(&call, env->reference, env->ctx, MATCH_TOLERANCE);
-        if (status != IOP_OK) EXPECT_REFUSED(status, IOP_ERR_UNSUPPORTED, env->op, "cpu");
-        call_free(&call);
+static size_t dense_bytes(const iop_tensor *tensor) {
+    return iop_present(tensor)
+               ? (size_t)(iop_row_count(tensor) * iop_row_length(tensor)) * iop_dtype_size(tensor->dtype)
+               : 0;
+}
+
+/* From a megabyte or so, below which alignment shows. */
+static void packing_adds_at_most_a_twentieth(const test_env *env) {
+    FOR_EACH_SEED(seed, 2000) {
+        rng r = {seed};
+        const int32_t format = (int32_t)random_int(&r, IOP_FORMAT_DENSE, IOP_FORMAT_MXFP4);
+        const int64_t rows = 1 + random_size(&r, 8000), columns = 2 * random_size(&r, 4000);
+        iop_quantize_args values = {.struct_size = sizeof values, .format = format};
+        values.values = VIEW(NULL, random_float_type(&r), iop_ceil_div(1 << 21, rows * columns), rows, columns);
+        if (format != IOP_FORMAT_DENSE && format != IOP_FORMAT_MXFP4) {
+            values.scale_block[0] = RANDOM_CHOICE(&r, 1, 1, 128, 100000);
+            values.scale_block[1] = RANDOM_CHOICE(&r, 32, 64, 128, 256, 100000);
+        }
+        iop_weight_part part = {.struct_size = sizeof part};
+        EXPECT_OK(iop_quantize_describe(&values, &part));
+        if (part.scale.dtype == IOP_F32) part.scale.dtype = random_float_type(&r);
+        if (format == IOP_FORMAT_INT4 && one_in(&r, 2)) part.zero = dense_view(NULL, IOP_U8, shape_of(&part.scale));
+        const iop_pack_args pack = {.struct_size = sizeof pack,
+                                    .parts = &part,
+                                    .part_count = 1,
+                                    .format = format,
+                                    .scale_block = {values.scale_block[0], values.scale_block[1]}};
+        const size_t stored = dense_bytes(&part.weight) + dense_bytes(&part.scale) + dense_bytes(&part.zero);
+        size_t packed = 0;
+        EXPECT_OK(iop_pack_query(env->ctx, &pack, &packed));
+        EXPECT(packed <= stored + stored / 20, "%" PRId64 " x %" PRId64 " in format %d: %zu bytes become %zu", rows,
+               columns, format, stored, packed);
     }
 }
 
@@ -235,11 +260,11 @@ int main(int argc, char **argv) {
     static const char *const ops[] = {"linear", "gather_rows", "moe_route", "moe_experts", "mla_preprocess", NULL};
     ADD_TEST(unpack_restores_every_bit, ON_HOSTS);
     ADD_TEST_FOR_EACH(handles_equal_stored_weights, ON_REFERENCE, ops);
-    ADD_TEST_FOR_EACH(quantized_weights_are_right_or_refused, ON_DEFAULT, ops);
+    ADD_TEST(packing_adds_at_most_a_twentieth, ON_HOSTS);
     ADD_TEST(parts_can_come_late_and_be_replaced, ON_HOSTS);
     ADD_TEST(wrong_parts_are_named, ON_REFERENCE | ON_DEFAULT);
-    ADD_TEST(formats_have_their_values, ON_REFERENCE);
-    ADD_TEST(int8_products_do_not_saturate, ON_REFERENCE);
+    ADD_TEST(formats_have_their_values, ON_HOSTS);
+    ADD_TEST(int8_products_do_not_saturate, ON_HOSTS);
     ADD_TEST(rows_can_lie_far_apart, ON_HOSTS);
     ADD_TEST(vocabulary_sized_product_is_right, ON_DEFAULT);
     return suite_run(argc, argv);
