@@ -198,19 +198,21 @@ void generate_mla_preprocess(test_call *call, unsigned traits) {
     const int64_t multiple = set_random_format(call, traits & CALL_QUANTIZED);
     a->cache_layout = one_in(r, 3) ? IOP_CACHE_NZ : IOP_CACHE_ROWS;
     const int64_t piece = a->cache_layout == IOP_CACHE_NZ ? 32 : 1;
-    const int64_t hidden = iop_round_up(random_size(r, 200), multiple), plain = random_size(r, 64);
-    const int64_t q_rank = one_in(r, 4) ? 0 : iop_round_up(random_size(r, 100) + 3, multiple);
-    const int64_t latent = iop_round_up(random_size(r, 130) + 3, piece);
+    const bool exact = a->format == IOP_FORMAT_INT8 && one_in(r, 2);
+    if (!exact) allow_int8_activations(call, 2);
+    /* A norm of a few values that happen to be small, or a head of one, magnifies 8-bit rounding without bound. */
+    const int64_t margin = exact || a->activations ? 8 : 0;
+    const int64_t hidden = iop_round_up(random_size(r, 200), multiple), plain = random_size(r, 64) + margin;
+    const int64_t q_rank = one_in(r, 4) ? 0 : iop_round_up(random_size(r, 100) + 3 + margin, multiple);
+    const int64_t latent = iop_round_up(random_size(r, 130) + 3 + margin, piece);
     const int64_t rotary = iop_round_up(2 * random_size(r, 32), piece), tokens = random_row_count(r, traits, 2000);
     a->q_heads = random_int(r, 1, 5);
     a->kv_first = one_in(r, 2);
     a->eps = 1e-6;
-    if (a->format == IOP_FORMAT_INT8 && one_in(r, 2)) {
+    if (exact) {
         a->scale_block[0] = 1;
         a->scale_block[1] = iop_max(hidden, q_rank);
         set_exact_products(call, q_rank + latent + rotary, a->q_heads * (plain + rotary));
-    } else {
-        allow_int8_activations(call, 2);
     }
     a->x = bell_tensor(call, call->dtype, SHAPE(tokens, hidden), 1);
     set_random_weight(call, "w_down", SHAPE(q_rank + latent + rotary, hidden));
