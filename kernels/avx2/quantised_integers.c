@@ -11,11 +11,16 @@ INLINE sixteen to_floats(__m256i low, __m256i high) {
     return (sixteen){_mm256_cvtepi32_ps(low), _mm256_cvtepi32_ps(high)};
 }
 
+/* The last two tiles share their rows, since a short one spends its time on widening. */
+INLINE int64_t wide_tile_rows(int64_t rows_left) {
+    return rows_left <= WIDE_TILE_ROWS ? rows_left : iop_min(WIDE_TILE_ROWS, (rows_left + 1) / 2);
+}
+
 void iop_uk_multiply_wide_avx2(const iop_code_product *product) {
     const iop_code_product *p = product;
     code_walk walk = start_walk(IOP_FORMAT_INT8, p, WIDE_TILE_ROWS);
-    for (int64_t first_row = 0; first_row < p->rows; first_row += WIDE_TILE_ROWS) {
-        const int64_t rows = iop_min(WIDE_TILE_ROWS, p->rows - first_row);
+    for (int64_t first_row = 0, rows; first_row < p->rows; first_row += rows) {
+        rows = wide_tile_rows(p->rows - first_row);
         walk.codes = p->b.codes;
         for (iop_step_span span = {0}; iop_next_span(&p->b, p->steps, IOP_INTEGER_SPAN_STEPS, &span);) {
             __m256i sums[2 * WIDE_TILE_ROWS];
@@ -32,8 +37,8 @@ void iop_uk_multiply_wide_avx2(const iop_code_product *product) {
 void iop_uk_sum_wide_avx2(const iop_code_product *product) {
     const iop_code_product *p = product;
     code_walk walk = start_walk(IOP_FORMAT_INT8, p, WIDE_TILE_ROWS);
-    for (int64_t first_row = 0; first_row < p->rows; first_row += WIDE_TILE_ROWS) {
-        const int64_t rows = iop_min(WIDE_TILE_ROWS, p->rows - first_row);
+    for (int64_t first_row = 0, rows; first_row < p->rows; first_row += rows) {
+        rows = wide_tile_rows(p->rows - first_row);
         __m256i sums[2 * WIDE_TILE_ROWS];
         walk.codes = p->b.codes;
         iop_avx2_wide_tiles[rows - 1](&walk, a_row(p, first_row), p->a_bytes, p->steps, sums);

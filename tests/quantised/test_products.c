@@ -41,16 +41,16 @@ static iop_tensor take_tensor(weight *w, int32_t dtype, int64_t rows, int64_t co
 }
 
 /* `origin` is [row, column]. */
-static iop_weight_part *add_part(weight *w, int64_t rows, const int64_t *origin, int32_t scale_dtype, bool with_zeros) {
+static iop_weight_part add_part(weight *w, int64_t rows, const int64_t *origin, int32_t scale_dtype, bool with_zeros) {
     const int32_t dtype = has_nibbles(w->format) ? IOP_U8 : w->format == IOP_FORMAT_INT8 ? IOP_I8 : IOP_FP8_E4M3;
     const int64_t row_blocks = iop_ceil_div(origin[0] + rows, w->block[0]);
     const int64_t groups = iop_ceil_div(origin[1] + w->depth, w->block[1]);
-    iop_weight_part *part = &w->parts[w->part_count++];
-    *part = (iop_weight_part){.struct_size = sizeof *part, .scale_origin = {origin[0], origin[1]}};
-    part->weight = take_tensor(w, dtype, rows, has_nibbles(w->format) ? w->depth / 2 : w->depth);
-    part->scale = take_tensor(w, w->format == IOP_FORMAT_MXFP4 ? IOP_U8 : scale_dtype, row_blocks, groups);
-    if (with_zeros) part->zero = take_tensor(w, IOP_U8, row_blocks, groups);
+    iop_weight_part part = {.struct_size = sizeof part, .scale_origin = {origin[0], origin[1]}};
+    part.weight = take_tensor(w, dtype, rows, has_nibbles(w->format) ? w->depth / 2 : w->depth);
+    part.scale = take_tensor(w, w->format == IOP_FORMAT_MXFP4 ? IOP_U8 : scale_dtype, row_blocks, groups);
+    if (with_zeros) part.zero = take_tensor(w, IOP_U8, row_blocks, groups);
     w->rows += rows;
+    w->parts[w->part_count++] = part;
     return part;
 }
 
@@ -103,7 +103,8 @@ static weight random_weight(rng *r, int32_t format) {
         }
         origin[0] = random_int(r, 0, w.block[0] - 1);
         const int64_t rows = w.part_count == MOST_PARTS - 1 || one_in(r, 2) ? rows_left : random_int(r, 1, rows_left);
-        fill_part(r, format, add_part(&w, rows, origin, dtype, with_zeros));
+        const iop_weight_part part = add_part(&w, rows, origin, dtype, with_zeros);
+        fill_part(r, format, &part);
         rows_left -= rows;
     }
     return w;
@@ -201,10 +202,9 @@ static void expect_unpacked(iop_context *ctx, const weight *w, const iop_tensor 
     weight copy = {.format = w->format, .depth = w->depth, .block = {w->block[0], w->block[1]}};
     for (int64_t i = 0; i < w->part_count; i++) {
         const iop_weight_part *part = &w->parts[i];
-        EXPECT_OK(iop_unpack(
-            ctx, handle, i,
-            add_part(&copy, part->weight.shape[0], part->scale_origin, part->scale.dtype, iop_present(&part->zero)),
-            NULL));
+        const iop_weight_part to =
+            add_part(&copy, part->weight.shape[0], part->scale_origin, part->scale.dtype, iop_present(&part->zero));
+        EXPECT_OK(iop_unpack(ctx, handle, i, &to, NULL));
     }
     for (int64_t i = 0; i < w->memory_count; i++)
         assert_memory_equal(copy.memory[i].bytes, w->memory[i].bytes, w->memory[i].size);
@@ -250,12 +250,12 @@ static void packing_is_small_and_loses_nothing(const test_env *env) {
 static weight weight_of_every_byte(const test_env *env, int64_t depth, bool with_zeros) {
     const int32_t format = format_of(env);
     weight w = {.format = format, .depth = depth, .block = {1, format == IOP_FORMAT_MXFP4 ? 32 : depth}};
-    const iop_weight_part *part = add_part(&w, 256, (const int64_t[]){0, 0}, IOP_F32, with_zeros);
-    for (int64_t i = 0; i < count_of(&part->weight); i++)
-        ((uint8_t *)part->weight.data)[i] = (uint8_t)(i / part->weight.shape[1]);
-    for (int64_t i = 0; i < count_of(&part->scale); i++) {
-        set_scale(part, i, 0);
-        if (with_zeros) ((uint8_t *)part->zero.data)[i] = (uint8_t)RANDOM_CHOICE(&(rng){(uint64_t)i}, 0, 15, 255);
+    const iop_weight_part part = add_part(&w, 256, (const int64_t[]){0, 0}, IOP_F32, with_zeros);
+    for (int64_t i = 0; i < count_of(&part.weight); i++)
+        ((uint8_t *)part.weight.data)[i] = (uint8_t)(i / part.weight.shape[1]);
+    for (int64_t i = 0; i < count_of(&part.scale); i++) {
+        set_scale(&part, i, 0);
+        if (with_zeros) ((uint8_t *)part.zero.data)[i] = (uint8_t)RANDOM_CHOICE(&(rng){(uint64_t)i}, 0, 15, 255);
     }
     iop_tensor handle = handle_of(env->ctx, &w, false);
     assert_non_null(iop_weight_of(&handle)->packed);
@@ -298,14 +298,19 @@ static void zero_tiny_huge_and_nan_rows_keep_to_themselves(const test_env *env) 
     free_weight(&w);
 }
 
+/* Of the first part. */
+static uint8_t *fill_codes(const weight *w, int byte) {
+    return memset(w->memory[0].bytes, byte, w->memory[0].size);
+}
+
 static void one_fp8_nan_spoils_only_its_column(const test_env *env) {
     enum { DEPTH = 32 };
     float x[5 * DEPTH] = {0};
     weight w = {.format = IOP_FORMAT_FP8, .depth = DEPTH, .block = {1, DEPTH}};
-    const iop_weight_part *part = add_part(&w, 4 * DEPTH, (const int64_t[]){0, 0}, IOP_F32, false);
-    uint8_t *codes = memset(part->weight.data, 0x7e, (size_t)count_of(&part->weight));
+    const iop_weight_part part = add_part(&w, 4 * DEPTH, (const int64_t[]){0, 0}, IOP_F32, false);
+    uint8_t *codes = fill_codes(&w, 0x7e);
     for (int64_t row = 0; row < w.rows; row++) {
-        set_scale(part, row, 0);
+        set_scale(&part, row, 0);
         if (row % 3) codes[row * DEPTH + row % DEPTH] = row % 3 == 1 ? 0x7f : 0xff;
     }
     for (int64_t rows = 1; rows <= 5; rows++)
@@ -316,10 +321,10 @@ static void one_fp8_nan_spoils_only_its_column(const test_env *env) {
 static void every_mxfp4_scale_is_read(const test_env *env) {
     float x[5][32] = {{127}, {127}, {127}, {127}, {127}};
     weight w = {.format = IOP_FORMAT_MXFP4, .depth = 32, .block = {1, 32}};
-    const iop_weight_part *part = add_part(&w, 256, (const int64_t[]){0, 0}, IOP_U8, false);
-    memset(part->weight.data, 0x11, (size_t)count_of(&part->weight));
+    const iop_weight_part part = add_part(&w, 256, (const int64_t[]){0, 0}, IOP_U8, false);
+    fill_codes(&w, 0x11);
     for (int code = 0; code < 256; code++)
-        set_scale(part, code, (int)iop_min(code, 248) - 127); /* beyond this, the product overflows */
+        set_scale(&part, code, (int)iop_min(code, 248) - 127); /* beyond this, the product overflows */
     expect_reference_product(env, &w, 1, x[0], 0);
     expect_reference_product(env, &w, 5, x[0], 0);
     free_weight(&w);

@@ -42,7 +42,7 @@ typedef struct iop_row_scales {
 iop_row_scales iop_piece_scales(const iop_weight *weight, const iop_weight_piece *piece, int64_t matrix, int64_t row);
 iop_row_scales iop_panel_scales(const iop_code_panel *panel, int64_t row);
 
-/* Copies whole words of a row from `first_byte`, and then what is left of `bytes`. */
+/* Copies part of a row as it was stored. `first_byte` is even. */
 void iop_read_panel_row(const iop_code_panel *panel, int64_t row, int64_t first_byte, int64_t bytes, uint8_t *to);
 
 /* Up to IOP_PIECE values of a row, from a whole step, whether the weight is packed or not. */

@@ -6,6 +6,7 @@
 
 #define MOST_ROWS_IN_REGISTERS 4 /* beyond this, decoding a panel into memory pays */
 #define ROW_PADDING_BYTES 64     /* keeps the rows of x out of each other's cache sets */
+#define MOST_STREAMING_ROWS 16   /* up to this many wait on memory, so their slices are as deep as can be */
 #define IRREGULAR_DEPTH INT64_C(256)
 
 typedef enum route {
@@ -34,7 +35,7 @@ static int64_t slice_steps(route r, const iop_gemm_block *block) {
     if (r == DECODED) return IOP_DECODED_DEPTH / IOP_STEP_DEPTH;
     const int64_t span = r == FLOATS ? IOP_FLOAT_SPAN_STEPS : IOP_INTEGER_SPAN_STEPS;
     const int64_t fitting = IOP_GEMM_X_BYTES / (block->rows * x_step_bytes(r)) / span * span;
-    const bool streaming = block->weight->packed && block->rows <= 16;
+    const bool streaming = block->weight->packed && block->rows <= MOST_STREAMING_ROWS;
     return streaming ? fitting : iop_min(fitting, IOP_MOST_REPACKED_STEPS);
 }
 
@@ -59,6 +60,9 @@ static int64_t depth_of(const slice *s, int64_t step, int64_t steps) {
 static void widen_steps(const slice *s, int64_t row, int64_t step, int64_t steps, float *to) {
     const iop_gemm_block *block = s->block;
     const int64_t n = depth_of(s, step, steps), offset = step * IOP_STEP_DEPTH * iop_element_bytes(block->x_dtype);
+    /* The hardware cannot guess where the next rows lie. */
+    for (int64_t byte = 0; row + 2 < block->rows && byte < n * iop_element_bytes(block->x_dtype); byte += 64)
+        __builtin_prefetch((const char *)block->x[row + 2] + offset + byte);
     s->cpu->kernels.widen(block->x_dtype, n, (const char *)block->x[row] + offset, to);
     memset(to + n, 0, (size_t)(steps * IOP_STEP_DEPTH - n) * sizeof *to);
 }
