@@ -78,7 +78,8 @@ static void absorb_rows(const iop_mla_preprocessing *p, const buffers *b, int64_
     const iop_tensor *w_uk = &p->a->w_uk;
     const bool streamed = p->batch.count <= FEW_ROWS && p->latent % IOP_PANEL_COLUMNS == 0;
     const void *rows[2 * IOP_KEY_TILE];
-    find_rows(w_uk, head, first, depth + (streamed ? STREAMS : depth), rows);
+    find_rows(w_uk, head, first, depth, rows);
+    find_rows(w_uk, head, first + depth, streamed ? STREAMS : depth, rows + depth);
     gather_plain(p, head, first, depth, b->plain);
     iop_product product = {.heads = 1,
                            .rows = p->batch.count,
