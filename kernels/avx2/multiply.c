@@ -55,10 +55,11 @@ void iop_uk_multiply_panels_avx2(const iop_product *product) {
     job.panel_bytes = p->panels.panel_stride * iop_element_bytes(p->b_dtype);
     job.plane_bytes = p->panels.plane_stride * iop_element_bytes(p->b_dtype);
     const bool streamed = p->rows <= TILE_ROWS && p->upcoming.count == 0;
-    tile_fn *const *by_rows = (streamed ? iop_avx2_streamed_panel_tiles : iop_avx2_panel_tiles)[p->b_dtype - IOP_F32];
+    const int32_t type = p->b_dtype - IOP_F32;
     for (int64_t row = 0, rows; row < p->rows; row += rows) {
         rows = next_tile_rows(p->rows - row, TILE_ROWS);
-        run_tiles(by_rows[rows - 1], p, row, 0, &job);
+        run_tiles(streamed ? iop_avx2_streamed_panel_tiles[type][rows - 1] : iop_avx2_panel_tiles[type][rows - 1], p,
+                  row, 0, &job);
     }
 }
 
@@ -73,9 +74,10 @@ void iop_uk_multiply_rows_avx2(const iop_product *product) {
     for (int64_t head = 0; head < p->heads; head += job.heads, job.b_offset += p->b_head_bytes) {
         for (int64_t row = 0, rows; row < p->rows; row += rows) {
             rows = next_tile_rows(p->rows - row, TILE_ROWS);
-            tile_fn *const *by_rows =
-                (p->ahead && row == 0 ? iop_avx2_streamed_listed_tiles : iop_avx2_listed_tiles)[p->b_dtype - IOP_F32];
-            run_tiles(by_rows[rows - 1], p, head * p->rows + row, 0, &job);
+            const int32_t type = p->b_dtype - IOP_F32;
+            tile_fn *tiles = p->ahead && row == 0 ? iop_avx2_streamed_listed_tiles[type][rows - 1]
+                                                  : iop_avx2_listed_tiles[type][rows - 1];
+            run_tiles(tiles, p, head * p->rows + row, 0, &job);
         }
     }
 }
