@@ -2,10 +2,12 @@
 
 Usage: compare_torch.py BUILD/lib/libinferop.so [PATTERN...]
 
-Each candidate is captured in a CUDA graph, so neither side pays for Python. Their replays alternate, and the median is
-reported. inferop's results are first checked against PyTorch's.
+Each candidate is captured in a CUDA graph, so neither side pays for Python. Their replays alternate in a random order,
+because the card's clock sags under load, and the median is reported. inferop's results are first checked against
+PyTorch's.
 """
 
+import random
 import statistics
 import sys
 import warnings
@@ -23,7 +25,7 @@ from torch_calls import Inferop
 Call = Callable[[], torch.Tensor]
 
 CALLS_PER_GRAPH = 5
-ROUNDS = 15
+ROUNDS = 31
 BLOCK_SIZE = 16
 TOLERANCE = 0.02  # of a row's largest magnitude, as for bf16 in the conformance cases
 SDPA_BACKENDS = {
@@ -158,7 +160,7 @@ def median_seconds(calls: dict[str, Call]) -> dict[str, float]:
     graphs = {name: capture(call) for name, call in calls.items() if runs(call)}
     events: dict[str, list[tuple[torch.cuda.Event, torch.cuda.Event]]] = {name: [] for name in graphs}
     for _ in range(ROUNDS):
-        for name, graph in graphs.items():
+        for name, graph in random.sample(list(graphs.items()), len(graphs)):
             start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
             graph.replay()  # so that the timed replay finds the caches and clocks as its own kernels leave them
             start.record()
@@ -208,6 +210,7 @@ def main() -> None:
     if len(sys.argv) < 2:
         raise SystemExit(__doc__)
     warnings.simplefilter("ignore")
+    random.seed(0)
     torch.manual_seed(0)
     torch.set_default_device("cuda")
     torch.cuda.set_stream(torch.cuda.Stream())

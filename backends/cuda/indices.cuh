@@ -54,12 +54,16 @@ struct index_list {
         *(volatile int *)&log.first->complete = 1;
     }
 
+    /* Reports a value from `unchecked` if it is bad. */
+    DEVICE bool accepts(int64_t value, int64_t column, int64_t row = 0) const {
+        if (!admits(value)) report(column, row, value, lowest, highest);
+        return admits(value);
+    }
+
     /* A bad index is reported, and reads as -1. */
     DEVICE int64_t get(int64_t column, int64_t row = 0) const {
         const int64_t value = unchecked(column, row);
-        if (admits(value)) return value;
-        report(column, row, value, lowest, highest);
-        return -1;
+        return accepts(value, column, row) ? value : -1;
     }
 
     /* For a bound that depends on other data. A bad value is reported, and reads as the nearest good one. */

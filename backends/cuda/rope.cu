@@ -27,15 +27,16 @@ __global__ void rope_kernel(const __grid_constant__ rope_work w, team sharers) {
 }
 
 /* They share one reading of the table, and their loads are all in flight while it is looked up. */
-constexpr int HEADS_PER_THREAD = 2;
+constexpr int HEADS_PER_THREAD = 4;
 
 template <int DTYPE>
-__global__ void __launch_bounds__(BLOCK_THREADS) aligned_rope_kernel(const __grid_constant__ rope_work w) {
+__global__ void __launch_bounds__(BLOCK_THREADS, 3) aligned_rope_kernel(const __grid_constant__ rope_work w) {
     int64_t token = thread_index();
     const int64_t pair = take_digit(token, w.settings.pairs / RUN) * RUN;
     const int64_t first_head = take_digit(token, ceil_div(w.heads, HEADS_PER_THREAD)) * HEADS_PER_THREAD;
     if (token >= w.q.shape[0]) return;
 
+    const int64_t position = w.settings.positions.unchecked(token);
     const pair_places places(w.settings, pair);
     uint16_t *rows[HEADS_PER_THREAD];
     uint4 low_bits[HEADS_PER_THREAD], high_bits[HEADS_PER_THREAD];
@@ -45,8 +46,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS) aligned_rope_kernel(const __gri
         low_bits[i] = *(const uint4 *)(rows[i] + places.low);
         high_bits[i] = *(const uint4 *)(rows[i] + places.high);
     }
-    const int64_t position = w.settings.positions.get(token);
-    if (position < 0) return;
+    if (!w.settings.positions.accepts(position, token) || position < 0) return;
     const angles turn = aligned_angles(w.settings, position, pair);
 #pragma unroll
     for (int i = 0; i < HEADS_PER_THREAD; i++) {

@@ -35,15 +35,15 @@ class barrier {
     uint64_t state;
 };
 
-/* The barriers of a ring of buffers that one warp fills and others read. Each side counts its own uses. */
+/* The barriers of a ring of buffers that some warps fill and others read. Each side counts its own uses. */
 template <int SLOTS>
 struct ring {
     barrier filled[SLOTS];
     barrier emptied[SLOTS];
 
-    DEVICE void initialize(int reading_warps) {
+    DEVICE void initialize(int reading_warps, int filling_warps = 1) {
         for (int slot = 0; slot < SLOTS; slot++) {
-            filled[slot].initialize(1);
+            filled[slot].initialize(filling_warps);
             emptied[slot].initialize(reading_warps);
         }
     }
@@ -53,7 +53,10 @@ struct ring {
     DEVICE void await_full(uint32_t use) {
         filled[use % SLOTS].await(use / SLOTS % 2);
     }
-    /* For a whole warp. */
+    /* These two are for a whole warp. Its own loads and stores need a __syncwarp first. */
+    DEVICE void publish(uint32_t use) {
+        if (lane_index() == 0) filled[use % SLOTS].arrive();
+    }
     DEVICE void release(uint32_t use) {
         if (lane_index() == 0) emptied[use % SLOTS].arrive();
     }
@@ -64,7 +67,8 @@ DEVICE void publish_barriers() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-/* Meetings of the two computing warpgroups, by name: one waits, and the other only says that it has passed. */
+/* Meetings of the two computing warpgroups, by name: one waits, and the other only says that it has passed. They do not
+ * order memory. */
 DEVICE void await_meeting(int name) {
     asm volatile("bar.sync %0, %1;" ::"r"(name), "n"(2 * WARPGROUP) : "memory");
 }
@@ -87,11 +91,34 @@ DEVICE void prefetch_map(const CUtensorMap &map) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
+/* For a value that a warp's lanes agree on. The shuffle tells the compiler so. */
+DEVICE int in_every_lane(int value) {
+    return __shfl_sync(ALL_LANES, value, 0);
+}
+
+/* True in one lane. Unlike a test of the lane's number, it lets ptxas issue a copy without a loop over the lanes. */
+DEVICE bool is_elected() {
+    uint32_t elected;
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+    return elected;
+}
+
+/* How long the L2 cache keeps what a copy reads. */
+DEVICE uint64_t cache_policy(bool read_once) {
+    uint64_t policy;
+    if (read_once)
+        asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    else
+        asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+    return policy;
+}
+
 /* Whatever of the box lies outside the tensor is not read, and arrives as zeros. */
-DEVICE void copy_box(void *to, const CUtensorMap &map, int4 corner, barrier &arrival) {
-    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.tile.mbarrier::complete_tx::bytes"
-                 " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(to)),
-                 "l"(&map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(corner.w), "r"(shared_address(&arrival))
+DEVICE void copy_box(void *to, const CUtensorMap &map, int4 corner, barrier &arrival, uint64_t policy) {
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.tile.mbarrier::complete_tx::bytes.L2::cache_hint"
+                 " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(shared_address(to)),
+                 "l"(&map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(corner.w), "r"(shared_address(&arrival)),
+                 "l"(policy)
                  : "memory");
 }
 

@@ -94,12 +94,27 @@ struct key_place {
     int row;
 };
 
+/* A key's place before its block is checked, so that a kernel can ask early and need not wait for the answer. */
+struct table_entry {
+    uint32_t block;
+    uint32_t high_half; /* of an i64; widening an i32 instead would wait for it */
+    int row;            /* -1 past the keys that the item sees */
+};
+
+DEVICE table_entry entry_of_key(const attention_problem &p, const work_item &item, int key) {
+    if (key >= item.end_seen) return {0, 0, -1};
+    if (!p.block_table) return {0, 0, item.plan.first_row + key};
+    const bool wide = p.block_table.dtype == IOP_I64;
+    const int64_t offset = item.sequence * p.block_table.row_stride + key / (int)p.block_size;
+    const uint32_t *const words = (const uint32_t *)p.block_table.data + (wide ? 2 * offset : offset);
+    return {words[0], wide ? words[1] : 0, key % (int)p.block_size};
+}
+
 /* For the tensor-core kernels. A bad block id may lie where no token looks, so only the exact redo reports it. */
-DEVICE key_place place_of_key(const attention_problem &p, const work_item &item, int key) {
-    if (key >= item.end_seen) return {-1, 0};
-    if (!p.block_table) return {0, item.plan.first_row + key};
-    const int64_t block = p.block_table.unchecked(key / (int)p.block_size, item.sequence);
-    if (p.block_table.admits(block)) return {(int)block, key % (int)p.block_size};
+DEVICE key_place place_of_entry(const attention_problem &p, const work_item &item, table_entry entry) {
+    if (entry.row < 0) return {-1, 0};
+    if (entry.high_half == 0 && entry.block < p.blocks) return {(int)entry.block, entry.row};
+#pragma unroll 1
     for (int token = 0; token < item.tokens; token++)
         ask_for_redo(p, item.first_token + token);
     return {-1, 0};

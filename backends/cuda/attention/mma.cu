@@ -157,12 +157,13 @@ class mma_worker {
         float sums[COLUMNS / 2] = {};
         if (item.steps > 0) start_loading();
         for (int step = 0; step < item.steps; step++) {
-            const key_place next = place_in_step(step + 1);
+            const table_entry entry = entry_in_step(step + 1);
             float scores[KEYS / 2] = {};
             await_copies<1>();
             k.convert(p.k[0], key_scale, rows::first_width(p.k));
             __syncthreads();
             if (has_rows) score(scores);
+            const key_place next = place_of_entry(p, item, entry);
             if (!p.latent) {
                 __syncthreads();
                 fetch_keys(next, step + 1);
@@ -189,9 +190,8 @@ class mma_worker {
     const int first_row, first_column;
     float key_scale = 0, value_scale = 0;
 
-    DEVICE key_place place_in_step(int step) const {
-        const int key = item.first_key + step * KEYS + k.own_row();
-        return step < item.steps ? place_of_key(p, item, key) : key_place{-1, 0};
+    DEVICE table_entry entry_in_step(int step) const {
+        return entry_of_key(p, item, step < item.steps ? item.first_key + step * KEYS + k.own_row() : INT_MAX);
     }
 
     DEVICE void fetch_keys(key_place place, int step) {
@@ -209,7 +209,7 @@ class mma_worker {
         const tile_row row(p, item, q.own_row());
         const float scale = q.fetch(p.q, {row.live ? 0 : -1, row.token}, row.head);
         end_copy_group();
-        const key_place first = place_in_step(0);
+        const key_place first = place_of_entry(p, item, entry_in_step(0));
         fetch_keys(first, 0);
         fetch_values(first, 0);
         await_copies<2>();

@@ -66,6 +66,7 @@ struct workload {
     int reach;
     int rows;
 
+    workload() = default;
     DEVICE workload(const attention_problem &p, const sequence_plan &s)
         : tiles(ceil_div(s.q_len, p.tile.tokens) * p.key_heads * p.tile.head_chunks), rows(s.q_len * p.heads) {
         const int64_t seen = lesser(p.window + (p.causal ? p.tile.tokens : s.q_len), p.chunk);
@@ -107,12 +108,19 @@ DEVICE forecast forecast_of(const attention_problem &p, const workload &w, int s
 
 /* Each lane tries one number of splits for the longest sequence: 1 to 16, and then up to 256 in even ratios. */
 DEVICE int choose_span(const attention_problem &p, int longest_reach) {
+    __shared__ workload workloads[BLOCK_THREADS];
     __shared__ forecast forecasts[BLOCK_THREADS];
     const int lane = lane_index(), splits = lane < 16 ? lane + 1 : (int)(16 * exp2f((lane - 15) / 4.0f));
     const int span = max(LEAST_SPAN, ceil_div(longest_reach, splits));
     forecast total = {};
-    for (int index = threadIdx.x / WARP; index < p.sequences; index += BLOCK_THREADS / WARP)
-        total.add(forecast_of(p, workload(p, p.plans[index]), span));
+    for (int first = 0; first < p.sequences; first += BLOCK_THREADS) {
+        const int count = min(BLOCK_THREADS, p.sequences - first);
+        if (threadIdx.x < count) workloads[threadIdx.x] = workload(p, p.plans[first + threadIdx.x]);
+        __syncthreads();
+        for (int index = threadIdx.x / WARP; index < count; index += BLOCK_THREADS / WARP)
+            total.add(forecast_of(p, workloads[index], span));
+        __syncthreads();
+    }
     forecasts[threadIdx.x] = total;
     __syncthreads();
     total = {};

@@ -73,15 +73,17 @@ class online_softmax {
             first[r] = seen.x;
             end[r] = seen.y;
         }
+        plain_first = p.softcap != 0 || p.slopes ? INT_MAX : __reduce_max_sync(ALL_LANES, max(first[0], first[1]));
+        plain_last = __reduce_min_sync(ALL_LANES, min(min(end[0], end[1]), item.first_draft)) - KEYS;
     }
 
     /* Turns one step's products into weights, and returns what the earlier sums must be multiplied by. */
     DEVICE row_pair weigh(float (&scores)[COUNT], int first_key) {
-        if (p.softcap != 0) cap(scores);
-        if (p.slopes) add_alibi(scores, first_key);
-        const bool clear = first_key >= max(first[0], first[1]) && first_key + KEYS <= min(end[0], end[1]) &&
-                           (p.draft_width < 0 || first_key + KEYS <= item.first_draft);
-        if (!__all_sync(ALL_LANES, clear)) hide(scores, first_key);
+        if (__builtin_expect(first_key < plain_first || first_key > plain_last, 0)) {
+            if (p.softcap != 0) cap(scores);
+            if (p.slopes) add_alibi(scores, first_key);
+            hide(scores, first_key);
+        }
 
         const float factor = p.scale * LOG2_E;
         row_pair fading;
@@ -133,6 +135,7 @@ class online_softmax {
     const work_item &item;
     const int first_row;
     int first[2], end[2];
+    int plain_first, plain_last; /* a step that starts within these leaves all of the warp's scores as they are */
 
     DEVICE tile_row row_at(int r) const {
         return tile_row(p, item, first_row + 8 * r);

@@ -23,8 +23,7 @@ __global__ void __launch_bounds__(3 * WARPGROUP, 1)
     await_previous_kernel();
     let_next_kernel_start();
 
-    /* Through a shuffle, the compiler knows that a warp's threads agree on it. */
-    const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
+    const int warp = in_every_lane(threadIdx.x / WARP);
     if (warp < WARPGROUP / WARP) {
         give_up_registers<56>();
         if (warp == 0) take_items_and_load_keys(p, maps, shared);
@@ -55,7 +54,7 @@ CUtensorMap map_of(job &j, const operand &source, const axis (&axes)[3]) {
     CUtensorMap map;
     const CUresult result = ((PFN_cuTensorMapEncodeTiled_v12000)j.device.encode_tensor_map)(
         &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, source.origin.address, sizes, strides, box, element_steps,
-        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
         CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (result != CUDA_SUCCESS) j.fail(IOP_ERR_BACKEND, "cuda: cuTensorMapEncodeTiled failed with %d", (int)result);
     return map;

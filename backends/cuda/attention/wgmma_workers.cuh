@@ -11,7 +11,7 @@ class wgmma_worker {
         : p(problem), shared(memory), group(warpgroup) {}
 
     DEVICE void run() {
-        /* The first warpgroup has the first turn, and for MLA an empty handover. */
+        /* The first warpgroup has the first turn. */
         if (group == 1) pass_meeting(FIRST_MEETING);
         shared.for_items([&](const work_item &item) {
             if constexpr (S::LATENT) {
@@ -26,6 +26,7 @@ class wgmma_worker {
             }
             use += item.steps;
             query_use += item.steps > 0;
+            handover_use += item.steps + 1;
         });
         if (group == 0) await_meeting(FIRST_MEETING);
     }
@@ -41,7 +42,7 @@ class wgmma_worker {
     const attention_problem &p;
     wgmma_shared<S> &shared;
     const int group;
-    uint32_t use = 0, query_use = 0; /* of the rings, before this item */
+    uint32_t use = 0, query_use = 0, handover_use = 0; /* of the rings, before this item */
 
     DEVICE int first_row() const {
         return S::LATENT ? 0 : group * 64;
@@ -92,9 +93,9 @@ class wgmma_worker {
     }
 
     /* Once step `step` is scored, its keys are free, and after the last one the queries too. */
-    DEVICE void release_scored(const work_item &item, int step) const {
+    DEVICE void release_scored(int step, int steps) const {
         if (!S::LATENT) shared.key_ring.release(use + step);
-        if (step == item.steps - 1) shared.query_ring.release(query_use);
+        if (step == steps - 1) shared.query_ring.release(query_use);
     }
 
     /* The tensor cores are kept busy in two ways. A step's softmax runs beside the previous step's product with the
@@ -112,8 +113,8 @@ class wgmma_worker {
             start_scoring(scores, use);
             await_products<0>();
             pin(scores);
-            release_scored(item, 0);
-            softmax.weigh(scores, first_key);
+            release_scored(0, steps);
+            row_pair fading = softmax.weigh(scores, first_key);
             pack_weights<DTYPE>(scores, weights);
 
             for (int step = 1; step < steps; step++) {
@@ -122,23 +123,24 @@ class wgmma_worker {
                 if (take_turns) await_other();
                 start_scoring(scores, use + step);
                 shared.value_ring.await_full(previous);
+                rescale(sums, fading);
                 start_summing(sums, weights, shared.values[previous % S::STAGES]);
                 if (take_turns) signal_other();
                 await_products<1>();
                 pin(scores);
-                release_scored(item, step);
-                const row_pair fading = softmax.weigh(scores, first_key + step * S::KEYS);
+                release_scored(step, steps);
+                fading = softmax.weigh(scores, first_key + step * S::KEYS);
                 /* This wait has long been met. Its loop stops ptxas from moving the next one above the softmax. */
                 pin(scores);
                 shared.value_ring.await_full(previous);
                 await_sums(sums, weights);
                 shared.value_ring.release(previous);
                 pack_weights<DTYPE>(scores, weights);
-                rescale(sums, fading);
             }
 
             const uint32_t last = use + steps - 1;
             shared.value_ring.await_full(last);
+            rescale(sums, fading);
             start_summing(sums, weights, shared.values[last % S::STAGES]);
             await_sums(sums, weights);
             shared.value_ring.release(last);
@@ -169,26 +171,28 @@ class wgmma_worker {
         shared.key_ring.release(stage);
     }
 
-    DEVICE void hand_over(const weight_array &words, row_pair pair) const {
+    DEVICE void hand_over(int step, const weight_array &words, row_pair pair) const {
         const int thread = threadIdx.x % WARPGROUP;
-        await_other();
+        shared.handover_ring.await_empty(handover_use + step);
 #pragma unroll
         for (int i = 0; i < S::KEYS / 16; i++)
             shared.values.weights[i][thread] = {words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3]};
         shared.values.fading[thread] = {pair.values[0], pair.values[1]};
-        signal_other();
+        __syncwarp();
+        shared.handover_ring.publish(handover_use + step);
     }
 
-    DEVICE row_pair take_over(weight_array &words) const {
+    DEVICE row_pair take_over(int step, weight_array &words) const {
         const int thread = threadIdx.x % WARPGROUP;
-        await_other();
+        shared.handover_ring.await_full(handover_use + step);
 #pragma unroll
         for (int i = 0; i < S::KEYS / 16; i++) {
             const uint4 four = shared.values.weights[i][thread];
             words[4 * i] = four.x, words[4 * i + 1] = four.y, words[4 * i + 2] = four.z, words[4 * i + 3] = four.w;
         }
         const float2 pair = shared.values.fading[thread];
-        signal_other();
+        __syncwarp();
+        shared.handover_ring.release(handover_use + step);
         return {{pair.x, pair.y}};
     }
 
@@ -196,21 +200,22 @@ class wgmma_worker {
     DEVICE void lead(const work_item &item) const {
         softmax_type softmax(p, item, warp_row());
         sum_array sums = {};
-        if (item.steps > 0) shared.query_ring.await_full(query_use);
-        for (int step = 0; step < item.steps; step++) {
+        const int steps = item.steps, first_key = item.first_key;
+        if (steps > 0) shared.query_ring.await_full(query_use);
+        for (int step = 0; step < steps; step++) {
             score_array scores;
             weight_array weights;
             shared.key_ring.await_full(use + step);
             start_scoring(scores, use + step);
             await_products<0>();
             pin(scores);
-            release_scored(item, step);
-            const row_pair fading = softmax.weigh(scores, item.first_key + step * S::KEYS);
+            release_scored(step, steps);
+            const row_pair fading = softmax.weigh(scores, first_key + step * S::KEYS);
             pack_weights<DTYPE>(scores, weights);
-            hand_over(weights, fading);
+            hand_over(step, weights, fading);
             sum_latents(sums, weights, fading, use + step);
         }
-        hand_over({__float_as_uint(softmax.total.values[0]), __float_as_uint(softmax.total.values[1])},
+        hand_over(steps, {__float_as_uint(softmax.total.values[0]), __float_as_uint(softmax.total.values[1])},
                   softmax.largest);
         softmax.template store_results<DTYPE>(sums, 0);
     }
@@ -219,12 +224,12 @@ class wgmma_worker {
         sum_array sums = {};
         weight_array weights;
         for (int step = 0; step < item.steps; step++) {
-            const row_pair fading = take_over(weights);
+            const row_pair fading = take_over(step, weights);
             shared.key_ring.await_full(use + step);
             sum_latents(sums, weights, fading, use + step);
         }
         softmax_type softmax(p, item, warp_row());
-        softmax.largest = take_over(weights);
+        softmax.largest = take_over(item.steps, weights);
         softmax.total = {{__uint_as_float(weights[0]), __uint_as_float(weights[1])}};
         softmax.template store_results<DTYPE>(sums, COLUMNS);
     }
