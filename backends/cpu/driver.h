@@ -79,6 +79,15 @@ static inline bool iop_should_bypass_cache(const iop_call *call, const iop_tenso
            call->threads * cached_per_thread;
 }
 
+#define IOP_STREAMS 4
+
+/* Which of `count` rows to read at each turn. Neighbouring turns take different quarters, which makes the rows a few
+ * long streams: the hardware prefetches those faster than one. */
+static inline int64_t iop_row_read_at(int64_t turn, int64_t count) {
+    const int64_t quarter = count / IOP_STREAMS;
+    return turn < quarter * IOP_STREAMS ? turn % IOP_STREAMS * quarter + turn / IOP_STREAMS : turn;
+}
+
 /* n values of a tensor from `offset`, as f32: in place if they are that already, else in `buffer`. */
 static inline const float *iop_floats_of(const iop_kernels *k, const iop_tensor *tensor, int64_t offset, int64_t n,
                                          float *buffer) {

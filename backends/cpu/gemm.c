@@ -9,7 +9,6 @@
 #define MOST_DEPTH INT64_C(1024)           /* of a block of more than a tile's rows */
 #define STRIP_BYTES INT64_C(65536)         /* the weights that all rows meet before the next ones */
 #define X_PADDING 16                       /* keeps the rows of x out of each other's cache sets */
-#define STORED_STREAMS 4
 #define STORED_PREFETCH_BYTES 512
 
 iop_gemm_method iop_gemm_method_for(const iop_cpu *cpu, const iop_weight *weight, int64_t rows) {
@@ -69,17 +68,11 @@ static iop_product product_of(const iop_gemm_block *block, int64_t depth, const 
                          .b_dtype = block->weight->dtype};
 }
 
-/* Rows that are read together come from different quarters of the block, which makes them four long streams. */
-static int64_t column_read_at(int64_t turn, int64_t columns) {
-    const int64_t quarter = columns / STORED_STREAMS;
-    return turn < quarter * STORED_STREAMS ? turn % STORED_STREAMS * quarter + turn / STORED_STREAMS : turn;
-}
-
 static void multiply_stored(const iop_kernels *k, const iop_gemm_block *block, const iop_gemm_scratch *scratch) {
     const void *rows[IOP_GEMM_MAX_COLUMNS], *ahead[IOP_GEMM_MAX_COLUMNS];
     for (int64_t turn = 0; turn < block->columns; turn++) {
-        rows[turn] =
-            iop_stored_row(block->weight, block->matrix, block->first_column + column_read_at(turn, block->columns), 0);
+        rows[turn] = iop_stored_row(block->weight, block->matrix,
+                                    block->first_column + iop_row_read_at(turn, block->columns), 0);
         ahead[turn] = (const char *)rows[turn] + STORED_PREFETCH_BYTES;
     }
     widen_x(k, block, 0, block->weight->columns, scratch->x);
@@ -92,7 +85,7 @@ static void multiply_stored(const iop_kernels *k, const iop_gemm_block *block, c
         float by_turn[IOP_GEMM_MAX_COLUMNS];
         memcpy(by_turn, sums, (size_t)block->columns * sizeof *sums);
         for (int64_t turn = 0; turn < block->columns; turn++)
-            sums[column_read_at(turn, block->columns)] = by_turn[turn];
+            sums[iop_row_read_at(turn, block->columns)] = by_turn[turn];
     }
 }
 

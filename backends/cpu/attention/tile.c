@@ -1,7 +1,5 @@
 #include "cpu/attention/tile.h"
 
-#define STREAMS 4
-
 static int64_t first_query(const iop_attention_plan *plan, const iop_unit *unit) {
     return unit->first_row / plan->group;
 }
@@ -51,8 +49,8 @@ static void find_masks(const iop_tile_reader *reader, iop_tile *tile) {
 
 /* Neighbouring columns come from different quarters of the tile: the hardware prefetches several streams faster. */
 static int64_t column_of(int64_t key, bool spread) {
-    const int64_t quarter = IOP_KEY_TILE / STREAMS;
-    return spread ? (key & (quarter - 1)) * STREAMS + key / quarter : key;
+    const int64_t quarter = IOP_KEY_TILE / IOP_STREAMS;
+    return spread ? (key & (quarter - 1)) * IOP_STREAMS + key / quarter : key;
 }
 
 static const char *first_head_row(const iop_kv_source *source, int64_t head, int64_t block, int64_t row) {

@@ -1,7 +1,6 @@
 /* A query head's rope, and its absorption: the product of its plain values with w_uk, or with w_uk_t. */
 #include "cpu/mla/preprocess.h"
 
-#define STREAMS 4
 #define FEW_ROWS 6 /* that wait on memory rather than on arithmetic */
 
 typedef struct buffers {
@@ -34,12 +33,6 @@ static float *head_of(const iop_mla_preprocessing *p, int64_t index, int64_t hea
     return p->up.result + index * p->up.stride + head * (p->plain + p->rotary);
 }
 
-/* Rows that are read one after another come from different quarters of the matrix, which makes them four streams. */
-static int64_t row_read_at(int64_t turn, int64_t rows) {
-    const int64_t quarter = rows / STREAMS;
-    return turn < quarter * STREAMS ? turn % STREAMS * quarter + turn / STREAMS : turn;
-}
-
 /* The rows of w_uk that are read at `count` turns from `first`. Turns run on into the next head, if there is one. */
 static void find_rows(const iop_tensor *w_uk, int64_t head, int64_t first, int64_t count, const void **rows) {
     const int64_t bytes = iop_element_bytes(w_uk->dtype), height = w_uk->shape[1];
@@ -48,15 +41,15 @@ static void find_rows(const iop_tensor *w_uk, int64_t head, int64_t first, int64
             head = iop_min(head + 1, w_uk->shape[0] - 1);
             turn = 0;
         }
-        rows[i] =
-            (const char *)w_uk->data + (head * w_uk->strides[0] + row_read_at(turn, height) * w_uk->strides[1]) * bytes;
+        rows[i] = (const char *)w_uk->data +
+                  (head * w_uk->strides[0] + iop_row_read_at(turn, height) * w_uk->strides[1]) * bytes;
     }
 }
 
 static void gather_plain(const iop_mla_preprocessing *p, int64_t head, int64_t first, int64_t depth, float *to) {
     int32_t order[IOP_KEY_TILE];
     for (int64_t i = 0; i < depth; i++)
-        order[i] = (int32_t)row_read_at(first + i, p->plain);
+        order[i] = (int32_t)iop_row_read_at(first + i, p->plain);
     for (int64_t index = 0; index < p->batch.count; index++, to += IOP_KEY_TILE) {
         const float *plain = head_of(p, index, head);
         for (int64_t i = 0; i < depth; i++)
@@ -79,7 +72,7 @@ static void absorb_rows(const iop_mla_preprocessing *p, const buffers *b, int64_
     const bool streamed = p->batch.count <= FEW_ROWS && p->latent % IOP_PANEL_COLUMNS == 0;
     const void *rows[2 * IOP_KEY_TILE];
     find_rows(w_uk, head, first, depth, rows);
-    find_rows(w_uk, head, first + depth, streamed ? STREAMS : depth, rows + depth);
+    find_rows(w_uk, head, first + depth, streamed ? IOP_STREAMS : depth, rows + depth);
     gather_plain(p, head, first, depth, b->plain);
     iop_product product = {.heads = 1,
                            .rows = p->batch.count,
@@ -98,9 +91,9 @@ static void absorb_rows(const iop_mla_preprocessing *p, const buffers *b, int64_
         p->k->multiply_rows(&product);
         return;
     }
-    for (int64_t done = 0; done < depth; done += STREAMS, product.a += STREAMS, product.b_rows += STREAMS) {
-        product.depth = iop_min(STREAMS, depth - done);
-        product.ahead = product.b_rows + STREAMS;
+    for (int64_t done = 0; done < depth; done += IOP_STREAMS, product.a += IOP_STREAMS, product.b_rows += IOP_STREAMS) {
+        product.depth = iop_min(IOP_STREAMS, depth - done);
+        product.ahead = product.b_rows + IOP_STREAMS;
         p->k->multiply_rows(&product);
         product.accumulate = true;
     }
