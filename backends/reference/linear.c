@@ -3,8 +3,7 @@
 
 iop_status iop_ref_linear_query(const iop_call *call, iop_op_info *info) {
     const iop_linear_args *a = call->args;
-    iop_ref_describe(info, "linear", (a->x.shape[0] + 1) * a->x.shape[2]);
-    return iop_ref_check_weight(call, "weight", &a->weight);
+    return iop_ref_describe(info, "linear", (a->x.shape[0] + 1) * a->x.shape[2]);
 }
 
 iop_status iop_ref_linear(const iop_call *call, iop_op_info *info) {
@@ -29,8 +28,7 @@ iop_status iop_ref_linear(const iop_call *call, iop_op_info *info) {
 
 iop_status iop_ref_gather_rows_query(const iop_call *call, iop_op_info *info) {
     const iop_gather_rows_args *a = call->args;
-    iop_ref_describe(info, "gather_rows", a->out.shape[1]);
-    return iop_ref_check_weight(call, "table", &a->table);
+    return iop_ref_describe(info, "gather_rows", a->out.shape[1]);
 }
 
 iop_status iop_ref_gather_rows(const iop_call *call, iop_op_info *info) {

@@ -123,9 +123,7 @@ static void make_key(const iop_mla_preprocess_args *a, int64_t token, double *la
 
 iop_status iop_ref_mla_preprocess_query(const iop_call *call, iop_op_info *info) {
     const iop_mla_preprocess_args *a = call->args;
-    iop_ref_describe(info, "mla_preprocess", SCRATCH_ARRAYS * array_length(a));
-    const iop_status status = iop_ref_check_weight(call, "w_down", &a->w_down);
-    return status == IOP_OK ? iop_ref_check_weight(call, "w_up", &a->w_up) : status;
+    return iop_ref_describe(info, "mla_preprocess", SCRATCH_ARRAYS * array_length(a));
 }
 
 iop_status iop_ref_mla_preprocess(const iop_call *call, iop_op_info *info) {

@@ -102,8 +102,7 @@ static int64_t router_depth(const iop_moe_route_args *a) {
 
 iop_status iop_ref_moe_route_query(const iop_call *call, iop_op_info *info) {
     const iop_moe_route_args *a = call->args;
-    iop_ref_describe(info, "moe_route", ROUTE_ARRAYS * expert_count(a) + 2 * router_depth(a));
-    return iop_present(&a->logits) ? IOP_OK : iop_ref_check_weight(call, "gate_weight", &a->gate_weight);
+    return iop_ref_describe(info, "moe_route", ROUTE_ARRAYS * expert_count(a) + 2 * router_depth(a));
 }
 
 iop_status iop_ref_moe_route(const iop_call *call, iop_op_info *info) {
@@ -155,9 +154,7 @@ static void add_expert(const iop_moe_experts_args *a, int64_t expert, double wei
 
 iop_status iop_ref_moe_experts_query(const iop_call *call, iop_op_info *info) {
     const iop_moe_experts_args *a = call->args;
-    iop_ref_describe(info, "moe_experts", EXPERT_ARRAYS * expert_array_length(a));
-    const iop_status status = iop_ref_check_weight(call, "gate_up", &a->gate_up);
-    return status == IOP_OK ? iop_ref_check_weight(call, "down", &a->down) : status;
+    return iop_ref_describe(info, "moe_experts", EXPERT_ARRAYS * expert_array_length(a));
 }
 
 iop_status iop_ref_moe_experts(const iop_call *call, iop_op_info *info) {

@@ -45,9 +45,6 @@ void iop_ref_write_cache(const iop_tensor *cache, const iop_tensor *scale, int64
 void iop_ref_read_slot(const iop_tensor *cache, const iop_tensor *scale, int64_t slot, double *row);
 void iop_ref_write_slot(const iop_tensor *cache, const iop_tensor *scale, int64_t slot, const double *row);
 
-/* Refuses a handle whose values only another backend can read. */
-iop_status iop_ref_check_weight(const iop_call *call, const char *name, const iop_tensor *handle);
-
 double iop_ref_weight_scale(const iop_weight *weight, int64_t matrix, int64_t row, int64_t column);
 
 /* A row of a matrix, before and after its scales are applied. */

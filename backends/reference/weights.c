@@ -1,12 +1,6 @@
 /* Decoding the formats of weight.h. */
 #include "operators.h"
 
-iop_status iop_ref_check_weight(const iop_call *call, const char *name, const iop_tensor *handle) {
-    if (!iop_weight_of(handle)->packed) return IOP_OK;
-    return call->host->fail(IOP_ERR_UNSUPPORTED, "%s was packed by another backend, whose layout reference cannot read",
-                            name);
-}
-
 /* The entry of a piece's scales or zeros that covers one value. */
 static double block_entry(const iop_weight *weight, const iop_weight_piece *piece, const iop_tensor *entries,
                           int64_t matrix, int64_t row, int64_t column) {
