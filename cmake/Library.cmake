@@ -1,44 +1,66 @@
-# libinferop: the core, the built-in backends and the CPU kernels.
+# libinferop, shared and static from one compilation, and the plug-ins that it loads.
 
-if(INFEROP_SHARED)
-    add_library(inferop SHARED)
-    target_compile_definitions(inferop PRIVATE IOP_WITH_PLUGINS)
-    # libgomp crashes if it is unloaded while its threads live.
-    target_link_options(inferop PRIVATE LINKER:-z,nodelete LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map)
-    target_link_libraries(inferop PRIVATE ${CMAKE_DL_LIBS})
-    set_target_properties(inferop PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
-else()
-    add_library(inferop STATIC)
-endif()
-add_library(inferop::inferop ALIAS inferop)
+# The core and the built-in backends: all but the kernels and the plug-in loader.
+file(GLOB core_sources CONFIGURE_DEPENDS
+    src/*.c src/ops/*.c src/rotary/*.c src/comm/*.c src/trace/*.c backends/reference/*.c)
+file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS backends/cpu/*.c)
+list(REMOVE_ITEM core_sources ${PROJECT_SOURCE_DIR}/src/plugin.c)
+add_library(inferop_core OBJECT ${core_sources} ${cpu_sources})
+target_include_directories(inferop_core PRIVATE include src backends kernels)
 
-file(GLOB library_sources CONFIGURE_DEPENDS
-    src/*.c src/ops/*.c src/rotary/*.c backends/reference/*.c backends/cpu/*.c backends/cpu/attention/*.c
-    backends/cpu/quantised/*.c backends/cpu/mla/*.c)
-target_sources(inferop PRIVATE ${library_sources})
-target_include_directories(inferop PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src backends)
-target_link_libraries(inferop PRIVATE PkgConfig::CJSON Threads::Threads m)
-
-# An object library, so that the kernel tests can call what the shared library hides.
-file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.c kernels/generic/*.c)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    file(GLOB avx2_sources CONFIGURE_DEPENDS kernels/avx2/*.c)
-    set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
-    enable_language(ASM)
-    file(GLOB avx2_tiles CONFIGURE_DEPENDS kernels/avx2/*.S)
-    list(APPEND kernel_sources ${avx2_sources} ${avx2_tiles})
-endif()
-add_library(inferop_kernels OBJECT ${kernel_sources})
-target_include_directories(inferop_kernels PUBLIC kernels backends include)
-target_sources(inferop PRIVATE $<TARGET_OBJECTS:inferop_kernels>)
-target_include_directories(inferop PRIVATE kernels)
-
+set(core_libraries PkgConfig::CJSON Threads::Threads m)
 if(INFEROP_OPENMP)
     find_package(OpenMP REQUIRED COMPONENTS C)
-    target_link_libraries(inferop PRIVATE OpenMP::OpenMP_C)
+    list(APPEND core_libraries OpenMP::OpenMP_C)
 endif()
 if(INFEROP_HWLOC)
     pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.5)
-    target_link_libraries(inferop PRIVATE PkgConfig::HWLOC)
-    target_compile_definitions(inferop PRIVATE IOP_WITH_HWLOC)
+    list(APPEND core_libraries PkgConfig::HWLOC)
+    target_compile_definitions(inferop_core PRIVATE IOP_WITH_HWLOC)
 endif()
+target_link_libraries(inferop_core PRIVATE ${core_libraries})
+
+# inferop_add_library(TARGET SHARED|STATIC KERNEL_OBJECTS...)
+function(inferop_add_library target kind)
+    add_library(${target} ${kind} ${PROJECT_SOURCE_DIR}/src/plugin.c $<TARGET_OBJECTS:inferop_core> ${ARGN})
+    target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+    target_link_libraries(${target} PRIVATE ${core_libraries})
+    set_target_properties(${target} PROPERTIES OUTPUT_NAME inferop)
+    if(kind STREQUAL SHARED)
+        target_compile_definitions(${target} PRIVATE IOP_WITH_PLUGINS)
+        # libgomp crashes if it is unloaded while its threads live.
+        target_link_options(${target} PRIVATE
+            LINKER:-z,nodelete LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+        target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
+        set_target_properties(${target} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+    endif()
+endfunction()
+
+if(INFEROP_SHARED)
+    inferop_add_library(inferop SHARED $<TARGET_OBJECTS:inferop_kernels>)
+    inferop_add_library(inferop_static STATIC $<TARGET_OBJECTS:inferop_kernels>)
+else()
+    inferop_add_library(inferop STATIC $<TARGET_OBJECTS:inferop_kernels>)
+endif()
+add_library(inferop::inferop ALIAS inferop)
+
+# inferop_add_plugin(NAME SOURCES...) builds libinferop-NAME.so beside the library, as the target inferop-NAME.
+function(inferop_add_plugin name)
+    add_library(inferop-${name} MODULE ${ARGN})
+    target_include_directories(inferop-${name} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/backends)
+    set_property(GLOBAL APPEND PROPERTY INFEROP_PLUGINS inferop-${name})
+endfunction()
+
+# Adds each folder that the patterns match and that has a CMakeLists.txt.
+macro(inferop_add_folders)
+    foreach(pattern ${ARGN})
+        file(GLOB list_files CONFIGURE_DEPENDS ${pattern}/CMakeLists.txt)
+        foreach(list_file ${list_files})
+            get_filename_component(folder ${list_file} DIRECTORY)
+            get_directory_property(added SUBDIRECTORIES)
+            if(NOT folder IN_LIST added)
+                add_subdirectory(${folder})
+            endif()
+        endforeach()
+    endforeach()
+endmacro()

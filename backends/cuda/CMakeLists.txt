@@ -1,5 +1,8 @@
 # libinferop-cuda.so, the plug-in for NVIDIA GPUs. Building it needs the toolkit but no GPU.
 
+if(NOT INFEROP_CUDA)
+    return()
+endif()
 include(CheckLanguage)
 check_language(CUDA)
 if(CMAKE_CUDA_COMPILER)
@@ -14,7 +17,7 @@ endif()
 set(INFEROP_CUDA_TARGETS "sm_80;sm_90a;compute_80" CACHE STRING
     "What the cuda plug-in holds: machine code (sm_N), and PTX for later GPUs (compute_N)")
 
-add_library(inferop-cuda MODULE)
+inferop_add_plugin(cuda)
 
 # nvcc spends seconds on the toolkit's headers for every file and target, so the sources are compiled in a few units.
 function(add_unit name targets)
@@ -38,7 +41,7 @@ add_unit(products "${INFEROP_CUDA_TARGETS}"
 add_unit(rows "${INFEROP_CUDA_TARGETS}"
     cache.cu device.cu elementwise.cu merge_attention.cu norm_rope_cache.cu plugin.cu rope.cu)
 
-target_include_directories(inferop-cuda PRIVATE . ${PROJECT_SOURCE_DIR}/backends ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(inferop-cuda PRIVATE .)
 target_link_libraries(inferop-cuda PRIVATE CUDA::cublasLt)
 target_link_options(inferop-cuda PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
                                          LINKER:-z,nodelete LINKER:--no-undefined)
