@@ -1,62 +1,50 @@
-/* Built with the baseline flags, since it runs on any CPU. */
-#include "kernels.h"
+/* Fills the tables from the folders that this build has. */
+#include "tables.h"
 
-#include "avx2/avx2.h"
-#include "generic/generic.h"
-#include "isa.h"
-
-static const iop_kernels generic = {
-    .widen = iop_uk_widen_generic,
-    .narrow = iop_uk_narrow_generic,
-    .quantize = iop_uk_quantize_generic,
-    .max_magnitude = iop_uk_max_magnitude_generic,
-    .scale = iop_uk_scale_generic,
-    .blend = iop_uk_blend_generic,
-    .softcap = iop_uk_softcap_generic,
-    .activate = iop_uk_activate_generic,
-    .rms_norm = iop_uk_rms_norm_generic,
-    .finish_bypass = iop_uk_finish_bypass_generic,
-    .rope = iop_uk_rope_generic,
-    .pack_panel = iop_uk_pack_panel_generic,
-    .multiply_panels = iop_uk_multiply_panels_generic,
-    .multiply_rows = iop_uk_multiply_rows_generic,
-    .reorder = iop_uk_reorder_generic,
-    .multiply_transposed = iop_uk_multiply_transposed_generic,
-    .mask_scores = iop_uk_mask_scores_generic,
-    .exponentiate = iop_uk_exponentiate_generic,
-    .sigmoid = iop_uk_sigmoid_generic,
-    .top_k = iop_uk_top_k_generic,
+/* From the slowest. */
+static const struct {
+    uint32_t feature;
+    iop_use_fn *use; /* may be NULL */
+    iop_use_quantised_fn *use_quantised;
+} folders[] = {
+    {0, iop_use_generic, iop_use_generic_quantised},
+#ifdef IOP_WITH_AVX2
+    {IOP_FEATURE_AVX2, iop_use_avx2, iop_use_avx2_quantised},
+#endif
+#ifdef IOP_WITH_AVXVNNI
+    {IOP_FEATURE_AVX_VNNI, NULL, iop_use_avxvnni_quantised},
+#endif
+#ifdef IOP_WITH_AVX512
+    {IOP_FEATURE_AVX512, iop_use_avx512, iop_use_avx512_quantised},
+#endif
+#ifdef IOP_WITH_AMX
+    {IOP_FEATURE_AMX, iop_use_amx, iop_use_amx_quantised},
+#endif
+#ifdef IOP_WITH_NEON
+    {IOP_FEATURE_NEON, iop_use_neon, iop_use_neon_quantised},
+#endif
 };
 
-#if defined(__x86_64__)
-static void use_avx2(iop_kernels *k) {
-    k->widen = iop_uk_widen_avx2;
-    k->narrow = iop_uk_narrow_avx2;
-    k->quantize = iop_uk_quantize_avx2;
-    k->max_magnitude = iop_uk_max_magnitude_avx2;
-    k->scale = iop_uk_scale_avx2;
-    k->blend = iop_uk_blend_avx2;
-    k->softcap = iop_uk_softcap_avx2;
-    k->activate = iop_uk_activate_avx2;
-    k->rms_norm = iop_uk_rms_norm_avx2;
-    k->finish_bypass = iop_uk_finish_bypass_avx2;
-    k->rope = iop_uk_rope_avx2;
-    k->pack_panel = iop_uk_pack_panel_avx2;
-    k->multiply_panels = iop_uk_multiply_panels_avx2;
-    k->multiply_rows = iop_uk_multiply_rows_avx2;
-    k->reorder = iop_uk_reorder_avx2; /* replaced with the products whose order it knows */
-    k->multiply_transposed = iop_uk_multiply_transposed_avx2;
-    k->mask_scores = iop_uk_mask_scores_avx2;
-    k->exponentiate = iop_uk_exponentiate_avx2;
-    k->sigmoid = iop_uk_sigmoid_avx2;
-    k->top_k = iop_uk_top_k_avx2;
+enum { FOLDERS = sizeof folders / sizeof *folders };
+
+iop_machine iop_this_machine(void) {
+    iop_machine machine = {iop_cpu_features(), 0, iop_request_tiles};
+    for (int i = 0; i < FOLDERS; i++)
+        machine.built |= folders[i].feature;
+    if (machine.built & IOP_FEATURE_AVX512) machine.built |= IOP_FEATURE_AVX512_VNNI | IOP_FEATURE_AVX512_BF16;
+    return machine;
 }
-#endif
 
 void iop_kernels_init(iop_kernels *kernels, uint32_t features) {
-    *kernels = generic;
-    (void)features; /* unused where only the generic kernels are built */
-#if defined(__x86_64__)
-    if (features & IOP_FEATURE_AVX2) use_avx2(kernels);
-#endif
+    *kernels = (iop_kernels){0};
+    for (int i = 0; i < FOLDERS; i++) {
+        if (folders[i].use && iop_has_all(features, folders[i].feature)) folders[i].use(kernels, features);
+    }
+}
+
+void iop_quantised_kernels_init(iop_quantised_kernels *kernels, uint32_t features) {
+    *kernels = (iop_quantised_kernels){0};
+    for (int i = 0; i < FOLDERS; i++) {
+        if (iop_has_all(features, folders[i].feature)) folders[i].use_quantised(kernels, features);
+    }
 }

@@ -14,8 +14,9 @@ target_compile_definitions(test_tensors PRIVATE $<$<BOOL:${HAVE_DLPACK}>:HAVE_DL
 
 # The library hides these functions, so the test compiles its own copies.
 add_unit_test(host)
-target_sources(test_host PRIVATE ${PROJECT_SOURCE_DIR}/src/topology.c ${PROJECT_SOURCE_DIR}/kernels/isa.c)
-target_include_directories(test_host PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/kernels)
+target_sources(test_host PRIVATE ${PROJECT_SOURCE_DIR}/src/topology.c)
+target_include_directories(test_host PRIVATE ${PROJECT_SOURCE_DIR}/src)
+add_unit_test(dispatch inferop_kernels)
 
 # Backends made for the tests wrap their own copy of reference.
 file(GLOB reference_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/backends/reference/*.c)

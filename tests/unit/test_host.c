@@ -1,10 +1,9 @@
-/* Choosing threads and kernels, for machines that exist only as numbers. */
+/* Choosing threads, for machines that exist only as numbers. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "isa.h"
 #include "support/suite.h"
 #include "topology.h"
 
@@ -48,36 +47,8 @@ static void tightest_ancestor_counts(const test_env *env) {
     assert_memory_equal(found, ((int32_t[]){3, 1, 3, 5, 0}), sizeof found);
 }
 
-static uint64_t xcr0;
-static int xcr0_reads;
-
-static uint64_t read_xcr0(void) {
-    xcr0_reads++;
-    return xcr0;
-}
-
-static void features_need_the_cpu_and_the_system(const test_env *env) {
-    enum { FMA = 12, OSXSAVE = 27, AVX = 28, F16C = 29, AVX2 = 5 };
-    const iop_cpuid everything = {.leaf1_ecx = UINT32_MAX, .leaf7_ebx = UINT32_MAX};
-    (void)env;
-    xcr0 = 0x7; /* AVX-512's registers are not saved */
-    assert_int_equal(iop_x86_features(everything, read_xcr0), IOP_FEATURE_AVX2);
-    static const int needed[] = {FMA, AVX, F16C, OSXSAVE};
-    for (size_t i = 0; i < IOP_COUNT(needed); i++) {
-        iop_cpuid cpuid = everything;
-        cpuid.leaf1_ecx &= ~(1U << needed[i]);
-        xcr0_reads = 0;
-        assert_int_equal(iop_x86_features(cpuid, read_xcr0), 0);
-        if (needed[i] == OSXSAVE) assert_int_equal(xcr0_reads, 0);
-    }
-    assert_int_equal(iop_x86_features((iop_cpuid){.leaf1_ecx = UINT32_MAX, .leaf7_ebx = ~(1U << AVX2)}, read_xcr0), 0);
-    xcr0 = 0x3;
-    assert_int_equal(iop_x86_features(everything, read_xcr0), 0);
-}
-
 int main(int argc, char **argv) {
     ADD_TEST(quota_limits_the_threads, ON_REFERENCE);
     ADD_TEST(tightest_ancestor_counts, ON_REFERENCE);
-    ADD_TEST(features_need_the_cpu_and_the_system, ON_REFERENCE);
     return suite_run(argc, argv);
 }
