@@ -17,6 +17,11 @@ typedef struct iop_traced_call {
     void *job;
 } iop_traced_call;
 
+/* Reads the environment's settings. Creating a context calls it. */
+static inline iop_status iop_trace_start(void) {
+    return IOP_OK;
+}
+
 static inline bool iop_is_tracing(void) {
     return false;
 }
