@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "error.h"
+#include "graph.h"
 #include "host_device.h"
 #include "registry.h"
 #include "topology.h"
@@ -75,9 +76,14 @@ static iop_status open_context(iop_context *ctx, iop_context_options *options) {
     IOP_REQUIRE(ctx->backend.device || options->device_index == 0, "device_index is %d, expected 0 for backend %s",
                 options->device_index, ctx->backend.name);
     bind_operators(ctx);
+    if (ctx->backend.extension) {
+        iop_context_options for_cpu = *options;
+        for_cpu.backend = "cpu";
+        IOP_TRY(iop_context_create(&for_cpu, &ctx->cpu));
+    }
     ctx->instance.struct_size = sizeof ctx->instance;
     if (ctx->backend.create) IOP_TRY(ctx->backend.create(&iop_host_table, options, &ctx->instance));
-    if (!ctx->instance.isa) ctx->instance.isa = "";
+    if (!ctx->instance.isa) ctx->instance.isa = ctx->cpu ? ctx->cpu->instance.isa : "";
     if (!ctx->instance.device_name) ctx->instance.device_name = ctx->backend.device ? ctx->backend.name : host.cpu_name;
     ctx->device = ctx->backend.device ? ctx->backend.device : &iop_host_device;
     return ctx->device->stream_create(ctx->instance.state, &ctx->stream);
@@ -92,6 +98,7 @@ iop_status iop_context_create(const iop_context_options *options, iop_context **
     iop_context *created = calloc(1, sizeof *created);
     if (!created) return iop_fail(IOP_ERR_NO_MEMORY, "cannot allocate a context");
     pthread_mutex_init(&created->workspace_lock, NULL);
+    pthread_mutex_init(&created->capture_lock, NULL);
     const iop_status status = open_context(created, &chosen);
     if (status == IOP_OK)
         *ctx = created;
@@ -103,6 +110,8 @@ iop_status iop_context_create(const iop_context_options *options, iop_context **
 void iop_context_destroy(iop_context *ctx) {
     if (!ctx) return;
     if (ctx->device) {
+        while (ctx->open_graphs)
+            iop_graph_destroy(ctx, iop_close_capture(ctx, ctx->open_graphs->stream));
         iop_device_free(ctx, ctx->workspace);
         iop_stream_destroy(ctx, ctx->stream);
         if (ctx->backend.destroy) ctx->backend.destroy(ctx->instance.state);
@@ -111,6 +120,8 @@ void iop_context_destroy(iop_context *ctx) {
         next = kind->next;
         free(kind);
     }
+    iop_context_destroy(ctx->cpu);
+    pthread_mutex_destroy(&ctx->capture_lock);
     pthread_mutex_destroy(&ctx->workspace_lock);
     free(ctx);
 }
@@ -163,11 +174,12 @@ iop_status iop_begin_call(iop_context *ctx, const iop_exec *exec, iop_thread_poo
         .struct_size = sizeof *call,
         .host = &iop_host_table,
         .state = ctx->instance.state,
-        .stream = chosen.stream ? chosen.stream : ctx->stream,
+        .stream = iop_stream_or_own(ctx, chosen.stream),
         .workspace = chosen.workspace,
         .workspace_size = chosen.workspace_size,
         .pool = pool,
         .threads = pool ? pool->threads : atomic_load_explicit(&ctx->threads, memory_order_relaxed),
+        .context = ctx,
     };
     return IOP_OK;
 }

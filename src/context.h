@@ -20,6 +20,7 @@ struct iop_context {
     iop_backend_instance instance;
     const iop_backend_device *device;                      /* the host's own if the backend has none */
     const iop_backend_op *backend_ops[IOP_OPERATOR_COUNT]; /* NULL where the backend lacks the operator */
+    iop_context *cpu;                                      /* if the backend extends cpu */
     iop_thread_pool pool;                                  /* without a parallel_for if OpenMP is used */
     void *stream;
     int32_t device_index;
@@ -32,7 +33,14 @@ struct iop_context {
     pthread_mutex_t workspace_lock; /* held while a call borrows the workspace below */
     void *workspace;
     size_t workspace_size;
+
+    pthread_mutex_t capture_lock; /* guards the list below and its graphs' steps */
+    _Atomic(iop_graph *) open_graphs;
 };
+
+static inline void *iop_stream_or_own(const iop_context *ctx, void *stream) {
+    return stream ? stream : ctx->stream;
+}
 
 /* Fills in what a backend is told of a call, apart from its arguments. The workspace is the caller's, as given. */
 iop_status iop_begin_call(iop_context *ctx, const iop_exec *exec, iop_thread_pool *pool_storage, iop_call *call);

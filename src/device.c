@@ -1,16 +1,11 @@
 /* device.h: checks the arguments and passes them to the backend's device. */
-#include "context.h"
-#include "error.h"
+#include "graph.h"
 
 static iop_status enter(const char *function, const iop_context *ctx, const char *name, const void *required) {
     iop_enter(function);
     IOP_REQUIRE(ctx, "ctx is NULL");
     IOP_REQUIRE(required, "%s is NULL", name);
     return IOP_OK;
-}
-
-static void *stream_or_own(const iop_context *ctx, void *stream) {
-    return stream ? stream : ctx->stream;
 }
 
 iop_tensor iop_tensor_on_device(const iop_context *ctx, iop_tensor tensor) {
@@ -39,7 +34,10 @@ iop_status iop_device_copy(iop_context *ctx, void *destination, const void *sour
     if (bytes == 0) return IOP_OK;
     IOP_REQUIRE(destination, "destination is NULL");
     IOP_REQUIRE(source, "source is NULL");
-    return ctx->device->copy(ctx->instance.state, destination, source, bytes, kind, stream_or_own(ctx, stream));
+    stream = iop_stream_or_own(ctx, stream);
+    if (iop_is_capturing(ctx, stream))
+        return iop_capture_copy(ctx, &(iop_copy){destination, source, bytes, kind}, stream);
+    return ctx->device->copy(ctx->instance.state, destination, source, bytes, kind, stream);
 }
 
 iop_status iop_stream_create(iop_context *ctx, void **stream) {
@@ -49,12 +47,15 @@ iop_status iop_stream_create(iop_context *ctx, void **stream) {
 }
 
 void iop_stream_destroy(iop_context *ctx, void *stream) {
-    if (ctx && stream) ctx->device->stream_destroy(ctx->instance.state, stream);
+    if (!ctx || !stream) return;
+    iop_graph_destroy(ctx, iop_close_capture(ctx, stream));
+    ctx->device->stream_destroy(ctx->instance.state, stream);
 }
 
 iop_status iop_stream_synchronize(iop_context *ctx, void *stream) {
     IOP_TRY(enter("stream_synchronize", ctx, "ctx", ctx));
-    return ctx->device->synchronize(ctx->instance.state, stream_or_own(ctx, stream));
+    IOP_TRY(iop_expect_no_capture(ctx, iop_stream_or_own(ctx, stream)));
+    return ctx->device->synchronize(ctx->instance.state, iop_stream_or_own(ctx, stream));
 }
 
 iop_status iop_event_create(iop_context *ctx, void **event) {
@@ -69,12 +70,14 @@ void iop_event_destroy(iop_context *ctx, void *event) {
 
 iop_status iop_event_record(iop_context *ctx, void *event, void *stream) {
     IOP_TRY(enter("event_record", ctx, "event", event));
-    return ctx->device->event_record(ctx->instance.state, event, stream_or_own(ctx, stream));
+    IOP_TRY(iop_expect_no_capture(ctx, iop_stream_or_own(ctx, stream)));
+    return ctx->device->event_record(ctx->instance.state, event, iop_stream_or_own(ctx, stream));
 }
 
 iop_status iop_stream_wait_event(iop_context *ctx, void *stream, void *event) {
     IOP_TRY(enter("stream_wait_event", ctx, "event", event));
-    return ctx->device->stream_wait_event(ctx->instance.state, stream_or_own(ctx, stream), event);
+    IOP_TRY(iop_expect_no_capture(ctx, iop_stream_or_own(ctx, stream)));
+    return ctx->device->stream_wait_event(ctx->instance.state, iop_stream_or_own(ctx, stream), event);
 }
 
 iop_status iop_event_elapsed(iop_context *ctx, void *start, void *end, double *seconds) {

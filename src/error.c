@@ -8,13 +8,15 @@
 #define LARGEST_STRUCT 65536
 
 static _Thread_local const char *current_function = "inferop";
-static _Thread_local char message[1024];
+static _Thread_local char message[IOP_MESSAGE_SIZE];
 static _Thread_local uint64_t failures;
-
-const iop_host iop_host_table = {.struct_size = sizeof(iop_host), .abi = IOP_BACKEND_ABI, .fail = iop_fail};
 
 void iop_enter(const char *name) {
     current_function = name;
+}
+
+const char *iop_entered(void) {
+    return current_function;
 }
 
 iop_status iop_fail(iop_status status, const char *format, ...) {
@@ -37,6 +39,12 @@ uint64_t iop_failure_count(void) {
 
 const char *iop_last_error(void) {
     return message;
+}
+
+iop_kept_error iop_keep_error(void) {
+    iop_kept_error kept;
+    memcpy(kept.text, message, sizeof message);
+    return kept;
 }
 
 static size_t size_of(const void *versioned) {

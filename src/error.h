@@ -8,9 +8,19 @@
 
 /* Every public function that can fail starts with this; its messages then begin with "name: ". */
 void iop_enter(const char *name);
+const char *iop_entered(void);
 
 /* Records the thread's message. Returns `status`. */
 iop_status iop_fail(iop_status status, const char *format, ...) __attribute__((format(printf, 2, 3), cold));
+
+#define IOP_MESSAGE_SIZE 1024
+
+/* The thread's message, safe from the failures of a clean-up. */
+typedef struct iop_kept_error {
+    char text[IOP_MESSAGE_SIZE];
+} iop_kept_error;
+
+iop_kept_error iop_keep_error(void);
 
 /* How many messages this thread has recorded: tells whether foreign code explained its failure. */
 uint64_t iop_failure_count(void);

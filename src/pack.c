@@ -83,7 +83,27 @@ static iop_status describe_parts(const iop_context *ctx, const iop_pack_args *ar
     return check_pieces_join(handle);
 }
 
+static void drop_prepared(iop_handle *handle) {
+    const iop_context *ctx = handle->preparer;
+    if (handle->weight.prepared) ctx->backend.extension->release_weight(ctx->instance.state, handle->weight.prepared);
+    handle->weight.prepared = NULL;
+}
+
+/* If this fails the handle is still whole, and works from its stored parts. */
+static iop_status prepare(iop_handle *handle, iop_call *call) {
+    drop_prepared(handle);
+    iop_context *ctx = handle->preparer;
+    if (!ctx || handle->missing_parts) return IOP_OK;
+    call->context = ctx;
+    call->state = ctx->instance.state;
+    void *prepared = NULL;
+    IOP_TRY(ctx->backend.extension->prepare_weight(call, &handle->weight, &prepared));
+    handle->weight.prepared = prepared;
+    return IOP_OK;
+}
+
 static void destroy_handle(iop_context *ctx, iop_handle *handle) {
+    drop_prepared(handle);
     iop_device_free(ctx, handle->owned_memory);
     free(handle);
 }
@@ -107,8 +127,6 @@ static iop_status create_handle(iop_context *ctx, const iop_pack_args *theirs, b
         return IOP_ERR_NO_MEMORY;
     }
     handle->magic = IOP_HANDLE_MAGIC;
-    handle->backend = ctx->backend.name;
-    handle->isa = ctx->instance.isa;
     handle->borrowed = args->borrow;
     handle->part_count = args->part_count;
     handle->missing_parts = args->borrow ? 0 : args->part_count;
@@ -121,7 +139,13 @@ static iop_status create_handle(iop_context *ctx, const iop_pack_args *theirs, b
     return status;
 }
 
+/* The context whose backend lays the weight out. */
+static const iop_context *owner_of(const iop_context *ctx, const iop_handle *handle) {
+    return ctx->cpu && !ctx->backend.extension->reads_weight(ctx->instance.state, &handle->weight) ? ctx->cpu : ctx;
+}
+
 static size_t backend_packed_size(const iop_context *ctx, const iop_handle *handle) {
+    ctx = owner_of(ctx, handle);
     return ctx->backend.packer ? ctx->backend.packer->size(ctx->instance.state, &handle->weight) : 0;
 }
 
@@ -214,17 +238,20 @@ static iop_status move_part(iop_context *ctx, iop_handle *handle, int64_t index,
     IOP_TRY(iop_begin_call(ctx, exec, &pool, &call));
     call.workspace = NULL;
     call.workspace_size = 0;
-    if (handle->weight.packed)
-        IOP_TRY(
-            (use == READ ? ctx->backend.packer->pack : ctx->backend.packer->unpack)(&call, &handle->weight, &theirs));
-    else
+    if (handle->weight.packed) {
+        const iop_context *packing = ctx->cpu ? ctx->cpu : ctx;
+        const iop_backend_packer *packer = packing->backend.packer;
+        call.state = packing->instance.state;
+        IOP_TRY((use == READ ? packer->pack : packer->unpack)(&call, &handle->weight, &theirs));
+    } else {
         IOP_TRY(copy_piece(ctx, use == READ ? ours : &theirs, use == READ ? &theirs : ours, call.stream));
+    }
     IOP_TRY(ctx->device->synchronize(ctx->instance.state, call.stream));
     if (use == READ && !handle->supplied[index]) {
         handle->supplied[index] = true;
         handle->missing_parts--;
     }
-    return IOP_OK;
+    return use == READ ? prepare(handle, &call) : IOP_OK;
 }
 
 static iop_status fill_handle(iop_context *ctx, const iop_pack_args *args, const iop_exec *exec, iop_handle *handle) {
@@ -233,6 +260,10 @@ static iop_status fill_handle(iop_context *ctx, const iop_pack_args *args, const
                 args->memory_size, needed);
     if (!args->memory) IOP_TRY(ctx->device->alloc(ctx->instance.state, needed, &handle->owned_memory));
     void *memory = iop_align_memory(args->memory ? args->memory : handle->owned_memory);
+    const iop_context *owner = owner_of(ctx, handle);
+    handle->backend = owner->backend.name;
+    handle->isa = owner->instance.isa;
+    if (owner->cpu && ctx->backend.extension->prepare_weight) handle->preparer = ctx;
     if (backend_packed_size(ctx, handle))
         handle->weight.packed = memory;
     else

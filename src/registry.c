@@ -16,8 +16,11 @@ typedef struct registration {
 } registration;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static registration registered[MAX_BACKENDS] = {
-    {"cpu", iop_cpu_backend}, {"reference", iop_reference_backend}, {"cuda", NULL}};
+static registration registered[MAX_BACKENDS] = {{"cpu", iop_cpu_backend}, {"reference", iop_reference_backend},
+                                                {"cuda", NULL},           {"openblas", NULL},
+                                                {"onednn", NULL},         {"ascend", NULL},
+                                                {"ascend-stub", NULL},    {"kunlun", NULL},
+                                                {"kunlun-stub", NULL}};
 
 /* The name's entry, else the first free one, else NULL. Hold the lock. */
 static registration *slot_for(const char *name) {
@@ -56,6 +59,15 @@ static iop_status check_tables(const iop_backend *backend) {
     const iop_backend_packer *packer = backend->packer;
     IOP_REQUIRE(!packer || (packer->struct_size >= sizeof *packer && packer->size && packer->pack && packer->unpack),
                 "the packer of backend %s lacks a function", name);
+    const iop_backend_graphs *graphs = backend->graphs;
+    IOP_REQUIRE(!graphs || (device && graphs->struct_size >= sizeof *graphs && graphs->begin && graphs->end &&
+                            graphs->launch && graphs->destroy),
+                "the graph table of backend %s lacks a function or a device", name);
+    const iop_backend_extension *extension = backend->extension;
+    IOP_REQUIRE(!extension || (!device && !packer), "backend %s extends cpu, so it can have no device or packer", name);
+    IOP_REQUIRE(!extension || (extension->struct_size >= sizeof *extension && extension->reads_weight &&
+                               !extension->prepare_weight == !extension->release_weight),
+                "the extension of backend %s lacks a function", name);
     return IOP_OK;
 }
 

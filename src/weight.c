@@ -117,6 +117,13 @@ void iop_finish_weight(iop_weight *weight, iop_weight_piece *pieces, int64_t cou
     }
 }
 
+static bool can_read(const iop_context *ctx, const iop_handle *handle) {
+    if (!handle->weight.packed)
+        return !handle->preparer || !ctx->cpu || strcmp(handle->backend, ctx->backend.name) == 0;
+    if (ctx->cpu) ctx = ctx->cpu;
+    return strcmp(handle->backend, ctx->backend.name) == 0 && strcmp(handle->isa, ctx->instance.isa) == 0;
+}
+
 iop_status iop_check_handle(const iop_context *ctx, const char *name, const iop_tensor *tensor, bool complete) {
     const iop_handle *handle = tensor->data;
     IOP_REQUIRE(tensor->layout == IOP_LAYOUT_PACKED && handle && (uintptr_t)handle % _Alignof(iop_handle) == 0 &&
@@ -125,8 +132,7 @@ iop_status iop_check_handle(const iop_context *ctx, const char *name, const iop_
     IOP_REQUIRE(memcmp(tensor, &handle->tensor, sizeof *tensor) == 0, "%s is a handle, but its fields were changed",
                 name);
     IOP_TRY(iop_check_device(name, tensor, ctx->backend.device_kind, ctx->device_index));
-    if (handle->weight.packed &&
-        (strcmp(handle->backend, ctx->backend.name) != 0 || strcmp(handle->isa, ctx->instance.isa) != 0))
+    if (!can_read(ctx, handle))
         return iop_fail(IOP_ERR_UNSUPPORTED, "%s was packed for backend %s (%s), not for %s (%s)", name,
                         handle->backend, handle->isa, ctx->backend.name, ctx->instance.isa);
     IOP_REQUIRE(!complete || handle->missing_parts == 0, "%s still lacks %" PRId64 " of its parts: see iop_pack_part",

@@ -8,8 +8,9 @@ typedef struct iop_handle {
     iop_weight weight; /* first, because backends take a handle's data for it */
     uint64_t magic;
     iop_tensor tensor;   /* what the caller was given */
-    const char *backend; /* these two matter only if the backend packed it */
+    const char *backend; /* these two matter only if the backend packed or prepared it */
     const char *isa;
+    iop_context *preparer; /* set if its backend prepares the weight */
     void *owned_memory;
     int32_t part_rank;
     bool borrowed;

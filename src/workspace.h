@@ -14,6 +14,7 @@ static inline void *iop_align_memory(void *memory) {
 }
 
 /* `call` holds the caller's workspace, if any, and `info` the backend's answer to the query. */
-iop_status iop_run_in_workspace(iop_context *ctx, const iop_backend_op *op, iop_call *call, iop_op_info *info);
+iop_status iop_check_workspace(const iop_call *call, const iop_op_info *info);
+iop_status iop_run_in_workspace(iop_context *ctx, const iop_backend_op *op, const iop_call *call, iop_op_info *info);
 
 #endif

@@ -32,8 +32,9 @@ typedef struct iop_attention_args {
     iop_tensor alibi_slopes; /* in? [Hq]: the logit falls by slope * |i - j| */
     iop_tensor sinks;        /* in? [Hq]: one more logit, without a value; neither scaled nor capped */
 
-    iop_tensor host_q_starts; /* in? a copy on the host, for devices that need one */
-    iop_tensor host_kv_lens;  /* in? [B]; likewise */
+    /* in? Copies on the host. A device that needs them and gets none waits for the stream and reads them back. */
+    iop_tensor host_q_starts;
+    iop_tensor host_kv_lens;
 
     iop_tensor out; /* out  [T, Hq, Dv] */
     iop_tensor lse; /* out? [T, Hq] f32: the natural log of the softmax's denominator */

@@ -1,7 +1,8 @@
 /* The interface between the library and a backend. Programs that only call operators do not need it.
  *
  * A plug-in is a shared object libinferop-NAME.so that exports one function, iop_backend_entry. It need not link to
- * the library. The structs here grow as base.h describes: read a field only if `struct_size` covers it.
+ * the library. The structs here grow as base.h describes: read a field only if `struct_size` covers it. The two
+ * without that field stand in arrays, and never grow.
  *
  * A backend sees only valid calls that have work to do, with the arguments in one form:
  *  - Defaults are filled in: `scale`, optional floats, `out_dtype`, `q_heads`; `shard_count` and `shard_stride` are at
@@ -25,11 +26,19 @@
 
 #define IOP_WORKSPACE_ALIGNMENT 256
 
+typedef struct iop_call iop_call;
+
 typedef struct iop_host {
     size_t struct_size;
     int64_t abi;
     /* Records the calling thread's error, printf-style, behind the name of the current operator. Returns `status`. */
     iop_status (*fail)(iop_status status, const char *format, ...);
+    /* Runs the tasks on the call's threads, OpenMP's or the caller's, as iop_thread_pool describes. */
+    void (*parallel_for)(const iop_call *call, int64_t tasks, iop_task_fn *run, void *job);
+    /* For a backend that extends cpu: one of cpu's operators as a step of `call`, with arguments as a program would
+     * give them. Run it with a copy of `call` whose workspace is a part of the call's own. */
+    iop_status (*cpu_query)(const iop_call *call, const char *op, const void *args, size_t *workspace_size);
+    iop_status (*cpu_run)(const iop_call *call, const char *op, const void *args);
 } iop_host;
 
 /* One part of a weight: rows from `first_row`, in the matrices from `first_matrix`. */
@@ -55,11 +64,12 @@ typedef struct iop_weight {
     int64_t piece_step;
     void *packed; /* the backend's own layout, aligned like a workspace; NULL if the pieces hold the values */
     int32_t format;
-    int32_t dtype; /* of the stored weight */
+    int32_t dtype;  /* of the stored weight */
+    void *prepared; /* from an extension's prepare_weight, or NULL */
 } iop_weight;
 
 /* One operator call. In a query the workspace is absent and tensors' data must not be read. */
-typedef struct iop_call {
+struct iop_call {
     size_t struct_size;
     const iop_host *host;
     void *state;      /* from `create` */
@@ -69,7 +79,8 @@ typedef struct iop_call {
     size_t workspace_size;
     const iop_thread_pool *pool; /* NULL for OpenMP */
     int64_t threads;
-} iop_call;
+    iop_context *context;
+};
 
 typedef struct iop_backend_op {
     const char *name;
@@ -104,6 +115,30 @@ typedef struct iop_backend_packer {
     iop_status (*unpack)(const iop_call *call, const iop_weight *weight, const iop_weight_piece *piece);
 } iop_backend_packer;
 
+/* A device's own graphs. Between `begin` and `end` the library issues, on that stream and from one thread, calls whose
+ * queries said `capturable` and copies within the device. Their arguments last as long as the graph, and `launch` must
+ * take account of what their host tensors hold by then. `end` follows every successful `begin`, even if a call failed.
+ * Without this table the library issues a graph's calls one by one at each launch. */
+typedef struct iop_backend_graphs {
+    size_t struct_size;
+    iop_status (*begin)(void *state, void *stream);
+    iop_status (*end)(void *state, void *stream, void **graph);
+    iop_status (*launch)(void *state, void *graph, void *stream);
+    void (*destroy)(void *state, void *graph);
+} iop_backend_graphs;
+
+/* For a host backend that extends cpu, which then runs each operator that the backend lacks and each call whose query
+ * sets `deferred`. Such a backend has no packer, since cpu must be able to read every weight. */
+typedef struct iop_backend_extension {
+    size_t struct_size;
+    /* Whether iop_pack should keep this weight as it is stored. If not, cpu packs it, and calls with it are deferred.
+     */
+    int32_t (*reads_weight)(void *state, const iop_weight *weight);
+    /* Optional, both: something to keep beside a weight that iop_pack has copied, such as a reordered form. */
+    iop_status (*prepare_weight)(const iop_call *call, const iop_weight *weight, void **prepared);
+    void (*release_weight)(void *state, void *prepared);
+} iop_backend_extension;
+
 /* What `create` returns. The strings last until `destroy`, and may be NULL. */
 typedef struct iop_backend_instance {
     size_t struct_size;
@@ -121,9 +156,11 @@ typedef struct iop_backend {
     void (*destroy)(void *state);
     const iop_backend_op *ops; /* any subset of the operators; names that the library does not know are ignored */
     int64_t op_count;
-    const iop_backend_device *device; /* NULL for a backend on the host */
-    const iop_backend_packer *packer; /* optional */
-    int64_t device_kind;              /* iop_device_kind */
+    const iop_backend_device *device;       /* NULL for a backend on the host */
+    const iop_backend_packer *packer;       /* optional */
+    int64_t device_kind;                    /* iop_device_kind */
+    const iop_backend_graphs *graphs;       /* optional, for a device */
+    const iop_backend_extension *extension; /* optional, for the host */
 } iop_backend;
 
 /* Returns a table that lasts as long as the process, or NULL after host->fail. May be called more than once. */

@@ -78,7 +78,7 @@ typedef struct iop_op_info {
     size_t struct_size;
     size_t workspace_size; /* enough for any contents, and for any call with the same options and no larger size */
     char kernel[IOP_KERNEL_NAME_SIZE];
-    int32_t capturable; /* a device's graph can capture the call and replay it with new contents */
+    int32_t capturable; /* the device's own graph can capture the call and replay it with new contents */
     int32_t deferred;   /* a host backend leaves the call to "cpu" */
 } iop_op_info;
 

@@ -8,6 +8,7 @@
 #include "context.h"
 #include "device.h"
 #include "elementwise.h"
+#include "graph.h"
 #include "linear.h"
 #include "mla.h"
 #include "moe.h"
