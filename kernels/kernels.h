@@ -12,6 +12,7 @@
 #include "inferop/elementwise.h"
 #include "inferop/rope.h"
 #include "panels.h"
+#include "words.h"
 
 /* `dtype` is any type of a cache. Narrowing rounds to nearest even, and saturates fp8 and i8. */
 typedef void iop_widen_fn(int32_t dtype, int64_t n, const void *from, float *to);
@@ -75,13 +76,6 @@ typedef struct iop_rotation {
     bool bypass_cache;
 } iop_rotation;
 typedef void iop_rope_fn(const iop_rotation *rotation);
-
-/* Memory that the caller reads next: `count` runs of `bytes` each. It is only ever prefetched, so it may be invalid. */
-typedef struct iop_upcoming {
-    const void *const *runs;
-    int64_t count;
-    int64_t bytes;
-} iop_upcoming;
 
 /* Products read a b of this type as its values over this factor, which is cheaper for fp8. */
 static inline float iop_operand_factor(int32_t b_dtype) {
@@ -165,6 +159,10 @@ typedef struct iop_kernels {
     iop_exponentiate_fn *exponentiate;
     iop_sigmoid_fn *sigmoid;
     iop_top_k_fn *top_k;
+    iop_word_kernels words;
+    int64_t tile_rows;   /* that multiply_panels keeps in registers: a multiple of 6 that divides 48 */
+    int64_t tile_panels; /* that it needs at once for its full speed: 1 or 2 */
+    bool pairs_bf16;     /* every bf16 panel that pack_panel writes and multiply_panels reads is paired */
 } iop_kernels;
 
 /* The fastest kernels that need no more than `features`, of isa.h. */

@@ -1,39 +1,25 @@
 /* The cpu backend's table, and its choice of kernels. */
 #include "cpu/cpu.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "cpu/driver.h"
 #include "cpu/packing.h"
 #include "isa.h"
 
-static iop_status refuse_isa_name(const iop_host *host, const char *name) {
-    char known[128] = "";
-    size_t used = 0;
-    for (int32_t i = 0; iop_isa_at(i); i++)
-        used += (size_t)snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", iop_isa_at(i)->name);
-    return host->fail(IOP_ERR_INVALID, "isa is \"%.64s\", expected one of %s", name, known);
-}
-
 static iop_status create(const iop_host *host, const iop_context_options *options, iop_backend_instance *instance) {
-    const uint32_t features = iop_cpu_features();
-    const iop_isa *chosen = NULL, *isa;
-    for (int32_t i = 0; (isa = iop_isa_at(i)); i++) {
-        if (options->isa ? strcmp(options->isa, isa->name) == 0 : !(isa->features & ~features)) chosen = isa;
-    }
-    if (!chosen) return refuse_isa_name(host, options->isa);
-    if (chosen->features & ~features)
-        return host->fail(IOP_ERR_UNSUPPORTED, "isa %s needs %s", chosen->name, chosen->needs);
+    iop_isa_choice chosen;
+    const iop_status status = iop_choose_isa(iop_this_machine(), options->isa, &chosen);
+    if (status != IOP_OK) return host->fail(status, "%s", chosen.refusal);
 
     iop_cpu *cpu = malloc(sizeof *cpu);
     if (!cpu) return host->fail(IOP_ERR_NO_MEMORY, "cannot allocate the cpu backend");
-    iop_kernels_init(&cpu->kernels, chosen->features);
-    iop_quantised_kernels_init(&cpu->quantised, chosen->features);
-    cpu->isa = chosen->name;
+    iop_kernels_init(&cpu->kernels, chosen.features);
+    iop_quantised_kernels_init(&cpu->quantised, chosen.features);
+    cpu->isa = chosen.name;
     cpu->batch_invariant = options->batch_invariant;
     instance->state = cpu;
-    instance->isa = chosen->name;
+    instance->isa = chosen.name;
     return IOP_OK;
 }
 

@@ -11,7 +11,7 @@ static void read_values(const iop_kernels *k, const iop_weight *table, int64_t i
         float wide[IOP_PIECE];
         uint16_t narrow[IOP_PIECE];
     } stored;
-    iop_read_weight_row(table, 0, id, first, n, &stored);
+    iop_read_weight_row(k, table, 0, id, first, n, &stored);
     k->widen(table->dtype, n, &stored, to);
 }
 

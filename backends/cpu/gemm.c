@@ -98,7 +98,7 @@ typedef struct strip {
 } strip;
 
 /* Where the strip's weights lie: each stored row, the last repeated as padding, or each plane of each panel. */
-static iop_upcoming memory_of(const iop_gemm_block *block, const strip *s, const void **runs) {
+static iop_upcoming memory_of(const iop_kernels *k, const iop_gemm_block *block, const strip *s, const void **runs) {
     const iop_weight *weight = block->weight;
     const int64_t bytes = iop_element_bytes(weight->dtype), first_row = block->first_column + s->column;
     if (block->method == IOP_GEMM_REPACKED) {
@@ -106,20 +106,22 @@ static iop_upcoming memory_of(const iop_gemm_block *block, const strip *s, const
             runs[i] = iop_stored_row(weight, block->matrix, iop_min(first_row + i, weight->rows - 1), s->first);
         return (iop_upcoming){runs, s->columns, s->depth * bytes};
     }
-    const iop_panels panels = iop_packed_panels(weight, block->matrix, first_row, s->first);
+    const iop_panels panels = iop_packed_panels(k, weight, block->matrix, first_row, s->first);
     const int64_t count = s->columns / IOP_PANEL_COLUMNS * IOP_PANEL_PLANES;
+    const int64_t run = iop_ceil_div(s->depth, IOP_PANEL_DEPTH) * IOP_PANEL_STEP;
+    const int64_t run_stride = panels.paired ? run : panels.plane_stride;
     for (int64_t i = 0; i < count; i++)
         runs[i] = (char *)panels.data +
-                  (i / IOP_PANEL_PLANES * panels.panel_stride + i % IOP_PANEL_PLANES * panels.plane_stride) * bytes;
-    return (iop_upcoming){runs, count, iop_ceil_div(s->depth, IOP_PANEL_DEPTH) * IOP_PANEL_STEP * bytes};
+                  (i / IOP_PANEL_PLANES * panels.panel_stride + i % IOP_PANEL_PLANES * run_stride) * bytes;
+    return (iop_upcoming){runs, count, run * bytes};
 }
 
 static iop_panels panels_of(const iop_kernels *k, const iop_gemm_block *block, const strip *s, const void **runs,
                             void *memory) {
     const iop_weight *weight = block->weight;
     if (block->method == IOP_GEMM_PACKED)
-        return iop_packed_panels(weight, block->matrix, block->first_column + s->column, s->first);
-    memory_of(block, s, runs);
+        return iop_packed_panels(k, weight, block->matrix, block->first_column + s->column, s->first);
+    memory_of(k, block, s, runs);
     return iop_pack_panels(k, weight->dtype, s->depth, s->columns, runs, memory);
 }
 
@@ -139,7 +141,8 @@ static void multiply_in_strips(const iop_kernels *k, const iop_gemm_block *block
     /* One tile of rows takes the panels straight from memory. More rows prefetch the next strip meanwhile. */
     const bool streaming = block->method == IOP_GEMM_PACKED && block->rows <= TILE_ROWS;
     const int64_t deepest = streaming ? X_FLOATS / block->rows : iop_min(MOST_DEPTH, X_FLOATS / block->rows);
-    const int64_t most_depth = even_block(block->weight->columns, deepest, IOP_DOT_DEPTH);
+    const int64_t most_depth =
+        even_block(block->weight->columns, deepest, k->pairs_bf16 ? IOP_PAIR_DEPTH : IOP_DOT_DEPTH);
     const int64_t panel_bytes = most_depth * IOP_PANEL_COLUMNS * iop_element_bytes(block->weight->dtype);
     const int64_t most_columns = streaming ? IOP_GEMM_MAX_COLUMNS : STRIP_BYTES / panel_bytes * IOP_PANEL_COLUMNS;
     const void *runs[IOP_GEMM_MAX_COLUMNS];
@@ -151,7 +154,7 @@ static void multiply_in_strips(const iop_kernels *k, const iop_gemm_block *block
         product.c += s.column;
         product.accumulate = s.first > 0;
         product.panels = panels_of(k, block, &s, runs, scratch->panels);
-        if (!streaming && next.depth > 0) product.upcoming = memory_of(block, &next, runs);
+        if (!streaming && next.depth > 0) product.upcoming = memory_of(k, block, &next, runs);
         k->multiply_panels(&product);
     }
 }

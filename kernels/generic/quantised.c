@@ -1,5 +1,5 @@
 /* Quantised products in plain C. A step of b is decoded once, and then meets several rows of a. */
-#include "quantised.h"
+#include "words.h"
 
 #define WIDTH IOP_PANEL_COLUMNS
 #define TILE_ROWS 16
@@ -92,6 +92,19 @@ void iop_uk_decode_panel_generic(const iop_code_panel *panel, int64_t steps, con
             decode_line(panel, span.group, k, values);
             for (int64_t n = 0; n < WIDTH; n++)
                 values[n] *= scales[n];
+        }
+    }
+}
+
+void iop_uk_pair_codes_generic(const iop_code_panel *codes, int64_t steps, void *panel, const iop_upcoming *upcoming) {
+    (void)upcoming;
+    for (iop_step_span span = {0}; iop_next_span(codes, steps, IOP_FLOAT_SPAN_STEPS, &span);) {
+        float scales[WIDTH], values[WIDTH];
+        read_scales(codes, span.group, scales);
+        for (int64_t k = span.first * IOP_STEP_DEPTH; k < span.end * IOP_STEP_DEPTH; k++) {
+            decode_line(codes, span.group, k, values);
+            for (int64_t n = 0; n < WIDTH; n++)
+                ((uint16_t *)panel)[iop_pair_offset(k, n)] = iop_f32_to_bf16(values[n] * scales[n]);
         }
     }
 }

@@ -23,6 +23,14 @@ void iop_use_generic(iop_kernels *k, uint32_t features) {
     k->exponentiate = iop_uk_exponentiate_generic;
     k->sigmoid = iop_uk_sigmoid_generic;
     k->top_k = iop_uk_top_k_generic;
+    k->tile_rows = 6;
+    k->tile_panels = 1;
+    k->words.pair_row = iop_uk_pair_row_generic;
+    k->words.pair_columns = iop_uk_pair_columns_generic;
+    k->words.pair_rows = iop_uk_pair_rows_generic;
+    k->words.pair_codes = iop_uk_pair_codes_generic;
+    k->words.quad_row = iop_uk_quad_row_generic;
+    k->words.quad_codes = iop_uk_quad_codes_generic;
 }
 
 void iop_use_generic_quantised(iop_quantised_kernels *k, uint32_t features) {

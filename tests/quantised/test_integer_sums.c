@@ -17,10 +17,11 @@ typedef struct problem {
 } problem;
 
 static void check_block(const test_env *env, const problem *p, const iop_gemm_block *block) {
-    const uint32_t features = strcmp(env->isa, "generic") == 0 ? 0 : iop_cpu_features();
+    iop_isa_choice isa;
+    EXPECT_OK(iop_choose_isa(iop_this_machine(), env->isa, &isa));
     iop_cpu cpu = {0};
-    iop_kernels_init(&cpu.kernels, features);
-    iop_quantised_kernels_init(&cpu.quantised, features);
+    iop_kernels_init(&cpu.kernels, isa.features);
+    iop_quantised_kernels_init(&cpu.quantised, isa.features);
     iop_arena arena = {0};
     iop_take_gemm_scratch(&arena, p->rows, p->depth);
     guarded memory = guarded_alloc((size_t)arena.used, GUARD_AFTER);

@@ -30,7 +30,7 @@ iop_step_method iop_step_method_for(const iop_attention_plan *plan, const iop_un
 iop_step_scratch iop_take_step_scratch(const iop_attention_plan *plan, iop_arena *arena) {
     iop_step_scratch s;
     s.scores = iop_take_floats(arena, plan->most_rows * IOP_KEY_TILE);
-    s.panels = iop_take_floats(arena, IOP_KEY_TILE * iop_round_up(plan->key_size, IOP_PANEL_DEPTH));
+    s.panels = iop_take_floats(arena, IOP_KEY_TILE * iop_round_up(plan->key_size, IOP_PAIR_DEPTH));
     s.values = iop_take(arena, IOP_KEY_TILE * iop_staged_stride(plan->value_size), sizeof(float));
     s.keys = iop_take(arena, IOP_KEY_TILE * iop_staged_stride(plan->key_size), sizeof(float));
     return s;

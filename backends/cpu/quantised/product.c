@@ -129,7 +129,7 @@ static void multiply_irregular(const slice *s, int64_t column) {
 
 static void multiply_decoded(const slice *s, int64_t column, const iop_code_panel *panel, int64_t next_panel_bytes) {
     const int64_t plane = s->steps * IOP_STEP_DEPTH / IOP_PANEL_DEPTH * IOP_PANEL_STEP;
-    const iop_panels decoded = {s->scratch->panels, IOP_PANEL_PLANES * plane, plane};
+    const iop_panels decoded = {s->scratch->panels, IOP_PANEL_PLANES * plane, plane, false};
     s->cpu->quantised.decode_panel(panel, s->steps, &decoded);
     const void *runs[IOP_PANEL_PLANES];
     for (int64_t i = 0; i < IOP_PANEL_PLANES; i++)
