@@ -7,6 +7,8 @@ endif()
 add_library(tile_model OBJECT model.c)
 target_compile_options(tile_model PRIVATE -mavx2 -mfma)
 
+add_subdirectory(firmware)
+
 include(CheckCSourceRuns)
 check_c_source_runs([[int main(void) { return !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"); }]]
     INFEROP_HOST_HAS_AVX2)
