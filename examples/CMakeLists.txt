@@ -1,8 +1,18 @@
-add_executable(iop-generate
-    generate/main.c generate/generate.c generate/logits_file.c
-    generate/settings.c generate/config.c generate/families.c generate/checkpoint.c generate/loader.c generate/weights.c
-    generate/model.c generate/buffers.c generate/pass.c generate/feed_forward.c generate/latent_attention.c)
-target_link_libraries(iop-generate PRIVATE inferop inferop_safetensors inferop_options m)
+# The readers stand apart, so that a fuzzer can link them alone.
+add_library(generate_checkpoint STATIC
+    generate/checkpoint/checkpoint.c generate/checkpoint/config.c generate/checkpoint/families.c
+    generate/checkpoint/settings.c)
+target_include_directories(generate_checkpoint PUBLIC generate)
+target_link_libraries(generate_checkpoint PUBLIC inferop inferop_safetensors m)
+
+file(GLOB engine_sources CONFIGURE_DEPENDS generate/*/*.c)
+list(FILTER engine_sources EXCLUDE REGEX "/generate/checkpoint/[^/]*$")
+add_library(generate_engine STATIC ${engine_sources})
+target_link_libraries(generate_engine PUBLIC generate_checkpoint inferop_options)
+
+file(GLOB command_sources CONFIGURE_DEPENDS generate/*.c)
+add_executable(iop-generate ${command_sources})
+target_link_libraries(iop-generate PRIVATE generate_engine)
 
 # The README's first C block is a whole program.
 set(readme_example ${CMAKE_CURRENT_BINARY_DIR}/readme_example.c)

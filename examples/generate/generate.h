@@ -3,7 +3,7 @@
 #define GENERATE_GENERATE_H
 
 #include "logits_file.h"
-#include "model.h"
+#include "model/model.h"
 
 typedef struct generation {
     int32_t *tokens; /* the prompt, with room for the new ones behind it */

@@ -1,5 +1,6 @@
 #include "loader.h"
 
+#include <math.h>
 #include <stdio.h>
 
 #define MAX_PARTS 3
@@ -83,10 +84,23 @@ iop_tensor load_vector(const loader *l, const char *module, const char *suffix, 
     return arena_upload(l->memory, take_vector(l, module, suffix, size));
 }
 
+/* On the host; NULL after a failure. */
+static const float *vector_values(const loader *l, const char *name, int64_t size) {
+    const stored_matrix stored = {.weight = iop_tensor_split(take_vector(l, name, "", size), 0, 1)};
+    return dequantize(l, stored, iop_tensor_2d(NULL, IOP_F32, 1, size), l->memory).data;
+}
+
 float load_scalar(const loader *l, const char *name) {
-    const stored_matrix stored = {.weight = iop_tensor_split(take_vector(l, name, "", 1), 0, 1)};
-    const float *value = dequantize(l, stored, iop_tensor_2d(NULL, IOP_F32, 1, 1), l->memory).data;
+    const float *value = vector_values(l, name, 1);
     return value ? *value : 0;
+}
+
+float largest_magnitude(const loader *l, const char *name, int64_t size) {
+    const float *values = vector_values(l, name, size);
+    float largest = 0;
+    for (int64_t i = 0; values && i < size; i++)
+        largest = fmaxf(largest, fabsf(values[i]));
+    return largest;
 }
 
 iop_tensor load_table(const loader *l, const char *module, int64_t rows, int64_t columns) {
@@ -180,7 +194,7 @@ projection pack_matrices(const loader *l, const char *module, const stored_matri
     return packed;
 }
 
-static iop_tensor load_bias(const loader *l, const part *parts, size_t count, int64_t rows) {
+static iop_tensor load_bias(const loader *l, const projection_part *parts, size_t count, int64_t rows) {
     const int32_t dtype = take_vector(l, parts[0].name, ".bias", parts[0].rows).dtype;
     const iop_tensor joined = arena_tensor(l->memory, iop_tensor_1d(NULL, dtype, rows));
     char *next = joined.data;
@@ -196,7 +210,8 @@ static iop_tensor load_bias(const loader *l, const part *parts, size_t count, in
     return joined;
 }
 
-projection load_projection(const loader *l, const part *parts, size_t count, int64_t columns, bool has_bias) {
+projection load_projection(const loader *l, const projection_part *parts, size_t count, int64_t columns,
+                           bool has_bias) {
     stored_matrix matrices[MAX_PARTS] = {0};
     for (size_t i = 0; i < count; i++)
         matrices[i] = take_matrix(l, parts[i].name, parts[i].rows, columns);

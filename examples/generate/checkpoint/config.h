@@ -53,6 +53,9 @@ typedef struct model_config {
     bool qk_norm, v_norm, sinks;
     bool output_norms; /* each block's result is normalised too, and each layer ends with a scalar */
     bool rope_per_layer_type;
+    bool mrope;          /* each token has a position in time, height and width */
+    bool two_way_images; /* in the layers with a window, the tokens of one image see each other */
+    int64_t media_token; /* stands in for an encoder's rows where embeddings are looked up */
 } model_config;
 
 /* Refuses a setting that would change the results and is not implemented. `json` must outlive `config`. */

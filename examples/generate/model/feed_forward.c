@@ -16,7 +16,7 @@ static void run_dense(const pass *p, const layer_weights *w, int64_t width) {
 static void route(const pass *p, const expert_weights *w) {
     const expert_config *c = &p->m->config->experts;
     RUN(p->m, moe_route, .x = p->normed, .gate_weight = w->router.weight, .gate_bias = w->router.bias,
-        .selection_bias = w->selection_bias, .expert_scale = w->expert_scale,
+        .selection_bias = w->selection_bias, .expert_scale = w->expert_scale, .token_mask = p->in.token_mask,
         .expert_ids = first_rows(p->m->buffers.expert_ids, p->tokens),
         .expert_weights = first_rows(p->m->buffers.expert_weights, p->tokens), .top_k = c->top_k, .groups = c->groups,
         .top_groups = c->top_groups, .scale = c->scale, .score = c->score, .group_score = c->group_score,

@@ -63,12 +63,16 @@ static int64_t read_qwen_window(settings s) {
     return read_flag(s, "use_sliding_window", false) ? read_window(s, 4096) : 0;
 }
 
-static void read_qwen2(settings s, model_config *config) {
+static void read_qwen_windows(settings s, int64_t default_first, model_config *config) {
     const int64_t window = read_qwen_window(s);
-    const int64_t first = window ? read_integer(s, "max_window_layers", 0, INT32_MAX, 28) : 0;
+    const int64_t first = window ? read_integer(s, "max_window_layers", 0, INT32_MAX, default_first) : 0;
     for (int64_t i = first; i < config->layer_count; i++)
         config->layers[i].window = window;
     read_layer_types(s, window, config);
+}
+
+static void read_qwen2(settings s, model_config *config) {
+    read_qwen_windows(s, 28, config);
     config->qkv_bias = true;
 }
 
@@ -118,10 +122,37 @@ static settings require_rope_settings(settings s) {
     return nested_settings(s, name);
 }
 
-static void read_gpt_oss(settings s, model_config *config) {
-    if (!setting(require_rope_settings(s), "rope_theta") && !setting(s, "rope_theta")) {
-        refuse_setting(s, "rope_theta", "a number");
+static settings require_rope_theta(settings s) {
+    const settings rope = require_rope_settings(s);
+    if (!setting(rope, "rope_theta") && !setting(s, "rope_theta")) refuse_setting(s, "rope_theta", "a number");
+    return rope;
+}
+
+static void read_mrope(settings s, bool interleaved, model_config *config) {
+    const settings rope = require_rope_theta(s);
+    if (!setting(rope, "mrope_section")) refuse_setting(rope, "mrope_section", "a list of three whole numbers");
+    if (read_flag(rope, "mrope_interleaved", false) != interleaved) {
+        refuse_setting(rope, "mrope_interleaved",
+                       interleaved ? "true for this model_type" : "false for this model_type");
     }
+    config->mrope = true;
+}
+
+static void read_qwen2_vl(settings s, model_config *config) {
+    read_qwen_windows(s, 80, config);
+    read_mrope(s, false, config);
+    config->qkv_bias = true;
+}
+
+static void read_qwen3_vl(settings s, model_config *config) {
+    refuse_windows(s, config);
+    read_attention_bias(s, false, config);
+    read_mrope(s, true, config);
+    config->qk_norm = true;
+}
+
+static void read_gpt_oss(settings s, model_config *config) {
+    require_rope_theta(s);
     read_periodic_windows(s, read_window(s, 128), 2, config);
     read_attention_bias(s, true, config);
     config->sinks = true;
@@ -204,6 +235,8 @@ static void read_gemma4(settings s, model_config *config) {
     require_rope_settings(s);
     allow_only(s, "hidden_activation", "gelu_pytorch_tanh");
     allow_only(s, "use_bidirectional_attention", "vision"); /* which leaves text causal */
+    config->two_way_images = setting(s, "use_bidirectional_attention") != NULL;
+    config->media_token = read_integer(s, "pad_token_id", 0, config->vocabulary - 1, 0);
     read_attention_bias(s, false, config);
     config->qk_norm = config->v_norm = config->output_norms = config->rope_per_layer_type = true;
     config->tied_embeddings = read_flag(s, "tie_word_embeddings", true);
@@ -290,6 +323,11 @@ static const family families[] = {
     {"qwen2", 0, 1e-6, read_qwen2},
     {"qwen3", 128, 1e-6, read_qwen3},
     {"qwen3_moe", 0, 1e-6, read_qwen3_moe},
+    {"qwen2_vl", 0, 1e-5, read_qwen2_vl},
+    {"qwen2_vl_text", 0, 1e-5, read_qwen2_vl},
+    {"qwen2_5_vl", 0, 1e-5, read_qwen2_vl},
+    {"qwen2_5_vl_text", 0, 1e-5, read_qwen2_vl},
+    {"qwen3_vl_text", 128, 1e-6, read_qwen3_vl},
     {"gpt_oss", 64, 1e-5, read_gpt_oss},
     {"gemma4_text", 256, 1e-6, read_gemma4},
     {"deepseek_v2", 64, 1e-6, read_deepseek_v2},

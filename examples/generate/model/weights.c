@@ -1,22 +1,25 @@
 #include "weights.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 #define MXFP4_GROUP 32
+#define LATENT_EXPANSION "self_attn.kv_b_proj"
 
 static iop_tensor load_norm(const loader *l, const char *module, int64_t size) {
     return load_vector(l, module, ".weight", size);
 }
 
 static projection load_linear(const loader *l, const char *module, int64_t rows, int64_t columns, bool has_bias) {
-    return load_projection(l, &(part){module, rows}, 1, columns, has_bias);
+    return load_projection(l, &(projection_part){module, rows}, 1, columns, has_bias);
 }
 
 static void load_attention(const loader *l, const layer_config *layer, bool owns_cache, attention_weights *w) {
     const model_config *config = &l->source->config;
     const int64_t q_width = config->q_heads * layer->head_size, kv_width = layer->kv_heads * layer->head_size;
-    const part qkv[] = {{"self_attn.q_proj", q_width}, {"self_attn.k_proj", kv_width}, {"self_attn.v_proj", kv_width}};
+    const projection_part qkv[] = {
+        {"self_attn.q_proj", q_width}, {"self_attn.k_proj", kv_width}, {"self_attn.v_proj", kv_width}};
     w->qkv = load_projection(l, qkv, !owns_cache ? 1 : layer->tied_kv ? 2 : 3, config->hidden, config->qkv_bias);
     if (config->qk_norm) w->q_norm = load_norm(l, "self_attn.q_norm", layer->head_size);
     if (config->qk_norm && owns_cache) w->k_norm = load_norm(l, "self_attn.k_norm", layer->head_size);
@@ -27,23 +30,29 @@ static void load_attention(const loader *l, const layer_config *layer, bool owns
     checkpoint_skip(l->source, full_name(l, "self_attn.v_", "").text);
 }
 
-/* kv_b_proj holds each head's w_uk and then its w_uv. They are used as floats. */
+/* A stack of the same `count` rows of every head. `each` has room for the heads. */
+static projection pack_heads(const loader *l, iop_tensor values, int64_t first, int64_t count, bool transposed,
+                             stored_matrix *each) {
+    const int64_t heads = l->source->config.q_heads, rows = values.shape[0] / heads;
+    for (int64_t h = 0; h < heads; h++)
+        each[h] =
+            (stored_matrix){.weight = iop_tensor_slice(values, 0, h * rows + first, count), .transposed = transposed};
+    const loader exact = keeping_floats(l);
+    return pack_matrices(&exact, LATENT_EXPANSION, each, heads, heads);
+}
+
+/* Each head has its w_uk and then its w_uv. They are used as floats. */
 static void load_latent_expansion(const loader *l, latent_weights *w) {
-    const char *module = "self_attn.kv_b_proj";
     const latent_config *c = &l->source->config.latent;
     const int64_t heads = l->source->config.q_heads, rows = c->plain_size + c->value_size;
     arena scratch = {.ctx = l->memory->ctx, .why = l->memory->why};
-    const iop_tensor values = matrix_values(l, take_matrix(l, module, heads * rows, c->rank), &scratch);
-    stored_matrix *w_uv = arena_host(&scratch, (size_t)heads, sizeof *w_uv);
-    w->w_uk = arena_tensor(l->memory, iop_tensor_3d(NULL, values.dtype, heads, c->plain_size, c->rank));
-    for (int64_t h = 0; h < heads && w_uv && !failed(scratch.why); h++) {
-        const iop_tensor key = iop_tensor_slice(values, 0, h * rows, c->plain_size);
-        arena_copy(l->memory, iop_tensor_slice(w->w_uk, 0, h, 1).data, key.data, tensor_bytes(&key),
-                   IOP_COPY_TO_DEVICE);
-        w_uv[h].weight = iop_tensor_slice(values, 0, h * rows + c->plain_size, c->value_size);
+    const iop_tensor values = matrix_values(l, take_matrix(l, LATENT_EXPANSION, heads * rows, c->rank), &scratch);
+    stored_matrix *each = arena_host(&scratch, (size_t)heads, sizeof *each);
+    if (each) {
+        w->w_uk_t = pack_heads(l, values, 0, c->plain_size, true, each);
+        if (l->options.expands) w->w_uk = pack_heads(l, values, 0, c->plain_size, false, each);
+        w->w_uv = pack_heads(l, values, c->plain_size, c->value_size, false, each);
     }
-    const loader exact = keeping_floats(l);
-    w->w_uv = pack_matrices(&exact, module, w_uv, heads, heads);
     arena_release(&scratch);
 }
 
@@ -51,7 +60,8 @@ static void load_latent_attention(const loader *l, latent_weights *w) {
     const model_config *config = &l->source->config;
     const latent_config *c = &config->latent;
     const int64_t q_width = config->q_heads * (c->plain_size + c->rotary_size);
-    const part down[] = {{"self_attn.q_a_proj", c->q_rank}, {"self_attn.kv_a_proj_with_mqa", c->rank + c->rotary_size}};
+    const projection_part down[] = {{"self_attn.q_a_proj", c->q_rank},
+                                    {"self_attn.kv_a_proj_with_mqa", c->rank + c->rotary_size}};
     if (c->q_rank) {
         w->down = load_projection(l, down, 2, config->hidden, false);
         w->q_norm = load_norm(l, "self_attn.q_a_layernorm", c->q_rank);
@@ -61,6 +71,7 @@ static void load_latent_attention(const loader *l, latent_weights *w) {
         w->up = load_linear(l, "self_attn.q_proj", q_width, config->hidden, false);
     }
     w->kv_norm = load_norm(l, "self_attn.kv_a_layernorm", c->rank);
+    w->largest_latent = sqrtf((float)c->rank) * largest_magnitude(l, "self_attn.kv_a_layernorm.weight", c->rank);
     load_latent_expansion(l, w);
 }
 
@@ -151,8 +162,9 @@ static void load_experts(const loader *l, expert_weights *w) {
 static void load_mlp(const loader *l, const layer_config *layer, layer_weights *w) {
     const model_config *config = &l->source->config;
     const bool shared_experts = layer->has_experts && config->experts.layout == EXPERTS_SEPARATE;
-    const part gate_up[] = {{shared_experts ? "mlp.shared_experts.gate_proj" : "mlp.gate_proj", layer->inner},
-                            {shared_experts ? "mlp.shared_experts.up_proj" : "mlp.up_proj", layer->inner}};
+    const projection_part gate_up[] = {
+        {shared_experts ? "mlp.shared_experts.gate_proj" : "mlp.gate_proj", layer->inner},
+        {shared_experts ? "mlp.shared_experts.up_proj" : "mlp.up_proj", layer->inner}};
     const char *down = shared_experts ? "mlp.shared_experts.down_proj" : "mlp.down_proj";
     w->gate_up = load_projection(l, gate_up, COUNT(gate_up), config->hidden, config->mlp_bias);
     w->down = load_linear(l, down, config->hidden, layer->inner, config->mlp_bias);

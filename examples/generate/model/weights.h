@@ -11,8 +11,10 @@ typedef struct attention_weights {
 
 /* Named as in iop_mla_preprocess. Each head's w_uk and w_uv turn a latent into its key and its value. */
 typedef struct latent_weights {
-    projection down, up, w_uv;
-    iop_tensor q_norm, kv_norm, w_uk;
+    projection down, up, w_uk_t, w_uv;
+    projection w_uk; /* only for the expanded path */
+    iop_tensor q_norm, kv_norm;
+    float largest_latent; /* that kv_norm can give */
 } latent_weights;
 
 typedef struct expert_weights {

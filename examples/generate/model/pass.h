@@ -2,16 +2,22 @@
 #ifndef GENERATE_PASS_H
 #define GENERATE_PASS_H
 
+#include "clock.h"
 #include "model.h"
+
+/* The step's index tensors, cut to the rows that the layers run on. What a step does without is absent. */
+typedef struct pass_inputs {
+    iop_tensor positions, slots[CACHE_KINDS], token_mask;
+    iop_tensor q_starts, kv_lens, block_table[CACHE_KINDS], host_q_starts, host_kv_lens;
+    iop_tensor last_visible, draft_mask, draft_lens;
+} pass_inputs;
 
 typedef struct pass {
     model *m;
-    const step *host;
-    step in; /* on the device */
-    int64_t tokens;
-    iop_tensor residual, delta, normed; /* cut to this step's rows */
-    bool expands;                       /* latent attention takes its expanded path... */
-    int64_t prefix;                     /* ...over this many cached positions */
+    step_shape shape;
+    int64_t tokens; /* all of the step's at first, and later only the wanted ones */
+    pass_inputs in;
+    iop_tensor residual, delta, normed, per_layer; /* cut to those rows */
 } pass;
 
 /* Calls iop_OP with the given fields or, while the workspace is being sized, its query. */
@@ -21,8 +27,10 @@ typedef struct pass {
         iop_op_info info = {.struct_size = sizeof info};                                                               \
         iop_context *ctx = (m)->memory->ctx;                                                                           \
         if (failed((m)->memory->why)) break;                                                                           \
+        const double called = clock_seconds();                                                                         \
         succeeded((m)->memory->why,                                                                                    \
                   (m)->sizing ? iop_##op##_query(ctx, &args, NULL, &info) : iop_##op(ctx, &args, &(m)->exec));         \
+        (m)->operator_seconds += clock_seconds() - called;                                                             \
         if (info.workspace_size > (m)->exec.workspace_size) (m)->exec.workspace_size = info.workspace_size;            \
     } while (0)
 
@@ -35,8 +43,18 @@ static inline iop_tensor cut(const pass *p, iop_tensor buffer, int64_t width) {
     return iop_tensor_slice(first_rows(buffer, p->tokens), 1, 0, width);
 }
 
-/* Queues a copy of `host` into the first rows of `room`. */
-iop_tensor send_rows(const model *m, iop_tensor room, iop_tensor host);
+/* tensor[index], without its first axis. */
+iop_tensor entry(iop_tensor tensor, int64_t index);
+
+static inline mirror mirror_entry(mirror of, int64_t index) {
+    return (mirror){entry(of.host, index), entry(of.device, index)};
+}
+
+/* Queues a copy of a dense tensor with an iop_copy_kind, unless it is in its place already. */
+void queue_copy(const model *m, void *destination, iop_tensor source, int32_t kind);
+
+/* Waits for all that is queued. Returns whether all is well. */
+bool finish(model *m);
 
 void project(const pass *p, iop_tensor x, const projection *by, iop_tensor out);
 void normalize(const pass *p, iop_tensor x, iop_tensor weight, iop_tensor out);
@@ -44,9 +62,17 @@ void normalize(const pass *p, iop_tensor x, iop_tensor weight, iop_tensor out);
 /* out = factor * (a + b), where b may be absent. */
 void scale_sum(const pass *p, double factor, iop_tensor a, iop_tensor b, iop_tensor out);
 
-/* Latent attention, up to the output projection. The expanded path needs send_prefix once a step. */
+/* Queues every call of a step, from its token ids to its logits. */
+void run_step(model *m, const step_shape *shape);
+
+/* Fills `residual` and `per_layer`. */
+void embed(const pass *p);
+
+/* Adds to `residual` what the media have for the result of this layer. */
+void add_deepstack(const pass *p, int64_t layer);
+
+/* Latent attention, up to the output projection. */
 void attend_latent(const pass *p, int64_t layer, iop_tensor out);
-void send_prefix(const pass *p);
 
 void feed_forward(const pass *p, int64_t layer);
 

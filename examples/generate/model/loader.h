@@ -3,12 +3,13 @@
 #define GENERATE_LOADER_H
 
 #include "arena.h"
-#include "checkpoint.h"
+#include "checkpoint/checkpoint.h"
 
 typedef struct load_options {
     int32_t format;      /* into which the layers' float matrices are quantised; dense leaves them as stored */
     int32_t activations; /* iop_activations, for every quantised matrix */
     int32_t dtype;       /* of quantised matrices that an operator needs as floats */
+    bool expands;        /* latent attention may take its expanded path */
 } load_options;
 
 typedef struct loader {
@@ -31,10 +32,10 @@ typedef struct projection {
 } projection;
 
 /* One of the modules whose matrices are joined into a projection. */
-typedef struct part {
+typedef struct projection_part {
     const char *name;
     int64_t rows;
-} part;
+} projection_part;
 
 typedef struct tensor_name {
     char text[192];
@@ -49,6 +50,7 @@ stored_matrix take_matrix(const loader *l, const char *module, int64_t rows, int
 
 iop_tensor load_vector(const loader *l, const char *module, const char *suffix, int64_t size);
 float load_scalar(const loader *l, const char *name);
+float largest_magnitude(const loader *l, const char *name, int64_t size);
 
 /* A table for iop_gather_rows. On the host it is a view of the checkpoint, of which only the rows used are read. */
 iop_tensor load_table(const loader *l, const char *module, int64_t rows, int64_t columns);
@@ -62,7 +64,7 @@ projection pack_matrices(const loader *l, const char *module, const stored_matri
                          int64_t stack);
 
 /* Joins up to three modules, so that one product serves them all. */
-projection load_projection(const loader *l, const part *parts, size_t count, int64_t columns, bool has_bias);
+projection load_projection(const loader *l, const projection_part *parts, size_t count, int64_t columns, bool has_bias);
 
 /* The same loader, but for a matrix that is not to be quantised. */
 static inline loader keeping_floats(const loader *l) {
