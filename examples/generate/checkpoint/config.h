@@ -39,7 +39,8 @@ typedef struct model_config {
     const char *json; /* the file's text, from which the library reads the rotary settings */
     size_t json_size;
     int64_t vocabulary, hidden, q_heads, layer_count;
-    int64_t draft_layers; /* stored behind the others for multi-token prediction, and not run */
+    int64_t max_positions; /* that it is meant for */
+    int64_t draft_layers;  /* stored behind the others for multi-token prediction, and not run */
     layer_config layers[MAX_LAYERS];
     latent_config latent;
     expert_config experts;
@@ -54,6 +55,7 @@ typedef struct model_config {
     bool output_norms; /* each block's result is normalised too, and each layer ends with a scalar */
     bool rope_per_layer_type;
     bool mrope;          /* each token has a position in time, height and width */
+    bool deepstack;      /* an encoder may also add to the first layers' results */
     bool two_way_images; /* in the layers with a window, the tokens of one image see each other */
     int64_t media_token; /* stands in for an encoder's rows where embeddings are looked up */
 } model_config;

@@ -148,7 +148,7 @@ static void read_qwen3_vl(settings s, model_config *config) {
     refuse_windows(s, config);
     read_attention_bias(s, false, config);
     read_mrope(s, true, config);
-    config->qk_norm = true;
+    config->qk_norm = config->deepstack = true;
 }
 
 static void read_gpt_oss(settings s, model_config *config) {
@@ -245,7 +245,9 @@ static void read_gemma4(settings s, model_config *config) {
     config->attention_scale = 1;
     config->logit_softcap = read_positive(s, "final_logit_softcapping", MAX_FACTOR, 0);
     config->per_layer_size = read_integer(s, "hidden_size_per_layer_input", 0, MAX_SIZE, 256);
-    if (config->per_layer_size) config->per_layer_vocabulary = read_size(s, "vocab_size_per_layer_input", 262144);
+    if (config->per_layer_size)
+        config->per_layer_vocabulary =
+            read_integer(s, "vocab_size_per_layer_input", config->vocabulary, MAX_SIZE, 262144);
     read_periodic_windows(s, read_integer(s, "sliding_window", 1, INT32_MAX, 512), 6, config);
     config->layers[config->layer_count - 1].window = 0; /* whatever layer_types says */
     read_global_heads(s, config);
