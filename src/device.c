@@ -1,5 +1,6 @@
 /* device.h: checks the arguments and passes them to the backend's device. */
 #include "graph.h"
+#include "host_device.h"
 
 static iop_status enter(const char *function, const iop_context *ctx, const char *name, const void *required) {
     iop_enter(function);
@@ -24,6 +25,19 @@ iop_status iop_device_alloc(iop_context *ctx, size_t bytes, void **memory) {
 
 void iop_device_free(iop_context *ctx, void *memory) {
     if (ctx && memory) ctx->device->free(ctx->instance.state, memory);
+}
+
+iop_status iop_pinned_alloc(iop_context *ctx, size_t bytes, void **memory) {
+    IOP_TRY(enter("pinned_alloc", ctx, "memory", memory));
+    *memory = NULL;
+    if (bytes == 0) return IOP_OK;
+    return (ctx->device->pinned_alloc ? ctx->device->pinned_alloc : iop_host_device.alloc)(ctx->instance.state, bytes,
+                                                                                           memory);
+}
+
+void iop_pinned_free(iop_context *ctx, void *memory) {
+    if (!ctx || !memory) return;
+    (ctx->device->pinned_free ? ctx->device->pinned_free : iop_host_device.free)(ctx->instance.state, memory);
 }
 
 iop_status iop_device_copy(iop_context *ctx, void *destination, const void *source, size_t bytes, int32_t kind,

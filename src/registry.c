@@ -51,10 +51,11 @@ static iop_status check_tables(const iop_backend *backend) {
     const iop_backend_device *device = backend->device;
     IOP_REQUIRE(!device == (backend->device_kind == IOP_DEVICE_HOST),
                 "backend %s must have both a device table and a device_kind, or neither", name);
-    IOP_REQUIRE(!device || (device->struct_size >= sizeof *device && device->alloc && device->free && device->copy &&
-                            device->stream_create && device->stream_destroy && device->synchronize &&
-                            device->event_create && device->event_destroy && device->event_record &&
-                            device->stream_wait_event && device->event_elapsed),
+    IOP_REQUIRE(!device ||
+                    (device->struct_size >= sizeof *device && device->alloc && device->free && device->copy &&
+                     device->stream_create && device->stream_destroy && device->synchronize && device->event_create &&
+                     device->event_destroy && device->event_record && device->stream_wait_event &&
+                     device->event_elapsed && !device->pinned_alloc == !device->pinned_free),
                 "the device table of backend %s lacks a function", name);
     const iop_backend_packer *packer = backend->packer;
     IOP_REQUIRE(!packer || (packer->struct_size >= sizeof *packer && packer->size && packer->pack && packer->unpack),

@@ -1,5 +1,5 @@
 /* Constructors and views. The arithmetic is unsigned, since nothing has checked the sizes for overflow yet. */
-#include "common/tensor_access.h"
+#include "ops/validation.h"
 
 _Static_assert(sizeof(iop_tensor) == 144, "iop_tensor can never change its size");
 
@@ -63,16 +63,23 @@ iop_tensor iop_tensor_slice(iop_tensor tensor, int32_t axis, int64_t start, int6
     return tensor;
 }
 
+iop_tensor iop_tensor_select(iop_tensor tensor, int32_t axis, int64_t index) {
+    tensor = iop_tensor_slice(tensor, axis, index, 1);
+    if (tensor.rank < 2) return refused(tensor);
+    for (tensor.rank--; axis < tensor.rank; axis++) {
+        tensor.shape[axis] = tensor.shape[axis + 1];
+        tensor.strides[axis] = tensor.strides[axis + 1];
+    }
+    tensor.shape[axis] = tensor.strides[axis] = 0;
+    return tensor;
+}
+
 iop_tensor iop_tensor_split(iop_tensor tensor, int32_t axis, int64_t outer) {
     if (!has_axis(&tensor, axis) || tensor.rank == IOP_MAX_RANK || outer < 1 || tensor.shape[axis] % outer != 0)
         return refused(tensor);
-    for (int32_t moved = tensor.rank++; moved > axis; moved--) {
-        tensor.shape[moved] = tensor.shape[moved - 1];
-        tensor.strides[moved] = tensor.strides[moved - 1];
-    }
-    tensor.shape[axis] = outer;
+    iop_insert_axis(&tensor, axis, outer);
     tensor.shape[axis + 1] /= outer;
-    tensor.strides[axis] = wrapping_product(tensor.strides[axis], tensor.shape[axis + 1]);
+    tensor.strides[axis] = wrapping_product(tensor.strides[axis + 1], tensor.shape[axis + 1]);
     return tensor;
 }
 

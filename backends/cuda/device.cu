@@ -101,6 +101,14 @@ void release(void *state, void *memory) {
     });
 }
 
+iop_status allocate_pinned(void *state, size_t bytes, void **memory) {
+    return on_gpu(state, "pinning memory", [&] { return cudaHostAlloc(memory, bytes, cudaHostAllocDefault); });
+}
+
+void release_pinned(void *state, void *memory) {
+    release_on_gpu(state, [&] { cudaFreeHost(memory); });
+}
+
 iop_status copy(void *state, void *destination, const void *source, size_t bytes, int32_t kind, void *stream) {
     const cudaMemcpyKind direction = kind == IOP_COPY_TO_DEVICE ? cudaMemcpyHostToDevice
                                      : kind == IOP_COPY_TO_HOST ? cudaMemcpyDeviceToHost
@@ -189,7 +197,9 @@ const iop_backend_device device_functions = {sizeof(iop_backend_device),
                                              destroy_event,
                                              record_event,
                                              wait_for_event,
-                                             time_events};
+                                             time_events,
+                                             allocate_pinned,
+                                             release_pinned};
 
 iop_status create_gpu(const iop_host *host, const iop_context_options *options, iop_backend_instance *instance) {
     if (options->batch_invariant)

@@ -104,6 +104,8 @@ typedef struct iop_backend_device {
     iop_status (*event_record)(void *state, void *event, void *stream);
     iop_status (*stream_wait_event)(void *state, void *stream, void *event);
     iop_status (*event_elapsed)(void *state, void *start, void *end, double *seconds);
+    iop_status (*pinned_alloc)(void *state, size_t bytes, void **memory); /* optional, both */
+    void (*pinned_free)(void *state, void *memory);
 } iop_backend_device;
 
 /* A backend's own layout for weights. `piece` has the caller's tensors, which may lie on the host. */

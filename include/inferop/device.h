@@ -16,6 +16,11 @@ IOP_API iop_status iop_device_alloc(iop_context *ctx, size_t bytes, void **memor
 /* NULL is allowed. Waits for work that still uses the memory. */
 IOP_API void iop_device_free(iop_context *ctx, void *memory);
 
+/* Memory on the host that the device can copy from and to while the host goes on; ordinary memory where a backend has
+ * none such. It is aligned like the device's. Free it only once its copies have finished. */
+IOP_API iop_status iop_pinned_alloc(iop_context *ctx, size_t bytes, void **memory);
+IOP_API void iop_pinned_free(iop_context *ctx, void *memory);
+
 /* Queues a copy; `kind` is an iop_copy_kind. Leave the host's side alone until the stream is synchronised. */
 IOP_API iop_status iop_device_copy(iop_context *ctx, void *destination, const void *source, size_t bytes, int32_t kind,
                                    void *stream);

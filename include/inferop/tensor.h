@@ -65,6 +65,9 @@ IOP_API iop_tensor iop_tensor_4d(const void *data, int32_t dtype, int64_t n0, in
 /* `count` indices of `axis`, from `start`. */
 IOP_API iop_tensor iop_tensor_slice(iop_tensor tensor, int32_t axis, int64_t start, int64_t count);
 
+/* One index of `axis`, without that axis. The rank must be at least 2. */
+IOP_API iop_tensor iop_tensor_select(iop_tensor tensor, int32_t axis, int64_t index);
+
 /* Splits `axis` in two, the first of size `outer`: columns of a fused projection become heads. */
 IOP_API iop_tensor iop_tensor_split(iop_tensor tensor, int32_t axis, int64_t outer);
 

@@ -120,8 +120,8 @@ static void make_attention(builder *b) {
     a->v_scale = random_cache_scale(call, &values);
     fill_cache(b, &keys, &a->k_scale, false);
     fill_cache(b, &values, &a->v_scale, b->with_nan);
-    *(paged ? &a->k_cache : &a->k) = paged ? keys : select_index(keys, 0, 0);
-    *(paged ? &a->v_cache : &a->v) = paged ? values : select_index(values, 0, 0);
+    *(paged ? &a->k_cache : &a->k) = paged ? keys : iop_tensor_select(keys, 0, 0);
+    *(paged ? &a->v_cache : &a->v) = paged ? values : iop_tensor_select(values, 0, 0);
     a->out = new_output(b, &a->out_dtype, &a->lse);
     if (b->plain) return;
     if (one_in(r, 3)) a->softcap = (double)RANDOM_CHOICE(r, 2, 50);

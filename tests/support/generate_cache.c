@@ -48,8 +48,8 @@ static void set_blank_caches(test_call *call, int64_t tokens, int64_t heads, int
     const int32_t dtype = random_cache_type(r);
     if (key_size == value_size && one_in(r, 4)) {
         const iop_tensor pool = blank_tensor(call, dtype, SHAPE(blocks, 2, block_size, heads, key_size));
-        *k_cache = select_index(pool, 1, 0);
-        *v_cache = select_index(pool, 1, 1);
+        *k_cache = iop_tensor_select(pool, 1, 0);
+        *v_cache = iop_tensor_select(pool, 1, 1);
     } else {
         *k_cache = blank_tensor(call, dtype, SHAPE(blocks, block_size, heads, key_size));
         const int32_t value_type = one_in(r, 4) ? random_cache_type(r) : dtype;

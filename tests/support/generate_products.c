@@ -125,7 +125,10 @@ void generate_moe_experts(test_call *call, unsigned traits) {
     iop_moe_experts_args *a = &call->args.moe_experts;
     rng *r = &call->rng;
     const int64_t multiple = set_random_format(call, traits & CALL_QUANTIZED);
-    const int64_t hidden = iop_round_up(random_size(r, 200), multiple), experts = random_int(r, 1, 9);
+    /* A backend may round the activated values to bf16. A row of one sum that nearly cancels magnifies that at will. */
+    const int64_t narrowest = call->dtype == IOP_BF16 ? 4 : 1;
+    const int64_t hidden = iop_round_up(iop_max(narrowest, random_size(r, 200)), multiple),
+                  experts = random_int(r, 1, 9);
     const int64_t inner = iop_round_up(random_size(r, 180), multiple), top_k = random_int(r, 1, 4);
     const int64_t tokens = random_row_count(r, traits, hidden * inner * top_k / 8 + 100);
     const int64_t all_experts = one_in(r, 4) ? 2 * experts + 1 : experts;

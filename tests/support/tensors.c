@@ -95,16 +95,6 @@ iop_tensor distinct_slots(test_call *call, int64_t count, int64_t capacity) {
     return list;
 }
 
-iop_tensor select_index(iop_tensor tensor, int32_t axis, int64_t index) {
-    tensor = iop_tensor_slice(tensor, axis, index, 1);
-    tensor.rank--;
-    for (int32_t i = axis; i <= tensor.rank; i++) {
-        tensor.shape[i] = i < tensor.rank ? tensor.shape[i + 1] : 0;
-        tensor.strides[i] = i < tensor.rank ? tensor.strides[i + 1] : 0;
-    }
-    return tensor;
-}
-
 int32_t random_float_type(rng *r) {
     return (int32_t)RANDOM_CHOICE(r, IOP_F32, IOP_F16, IOP_BF16);
 }

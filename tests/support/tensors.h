@@ -33,9 +33,6 @@ iop_tensor distinct_slots(test_call *call, int64_t count, int64_t capacity);
 void fill_bell(rng *r, const iop_tensor *tensor, int64_t offset, int64_t count, double deviation);
 void set_integer(const iop_tensor *tensor, int64_t offset, int64_t value);
 
-/* The view without `axis`, at `index` of it. */
-iop_tensor select_index(iop_tensor tensor, int32_t axis, int64_t index);
-
 int32_t random_float_type(rng *r);
 int32_t random_index_type(rng *r);
 int32_t random_cache_type(rng *r);

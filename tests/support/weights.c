@@ -81,7 +81,7 @@ static iop_weight_part part_of(const test_call *call, const char *name, int64_t 
     }
     iop_tensor *const tensors[] = {&part.weight, &part.scale, &part.zero};
     for (size_t i = 0; matrix >= 0 && i < IOP_COUNT(tensors); i++)
-        if (iop_present(tensors[i])) *tensors[i] = select_index(*tensors[i], 0, matrix);
+        if (iop_present(tensors[i])) *tensors[i] = iop_tensor_select(*tensors[i], 0, matrix);
     return part;
 }
 

@@ -3,7 +3,7 @@ function(add_unit_test name)
 endfunction()
 
 foreach(name kernels reproducible memory refusals structs context floats weights attention cache moe mla
-        rope_table rope_config quantize recipes)
+        rope_table rope_config quantize recipes graphs)
     add_unit_test(${name})
 endforeach()
 

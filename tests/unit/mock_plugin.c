@@ -111,9 +111,9 @@ static iop_status mock_create(const iop_host *host, const iop_context_options *o
 }
 
 const iop_backend *iop_backend_entry(const iop_host *host) {
-    static const iop_backend_device device = {sizeof device, mock_alloc,   mock_free,    mock_copy,
-                                              make_token,    drop_token,   check_token,  make_token,
-                                              drop_token,    check_tokens, check_tokens, mock_elapsed};
+    static const iop_backend_device device = {sizeof device, mock_alloc,   mock_free,  mock_copy,  make_token,
+                                              drop_token,    check_token,  make_token, drop_token, check_tokens,
+                                              check_tokens,  mock_elapsed, NULL,       NULL};
     static iop_backend_op ops[MAX_OPERATORS];
     static iop_backend backend = {.struct_size = sizeof backend,
                                   .abi = IOP_BACKEND_ABI,

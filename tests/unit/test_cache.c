@@ -54,8 +54,8 @@ static void keys_and_values_can_share_blocks(const test_env *env) {
                                  .k = F32(((float[]){1, 2, 3}), 3, 1, 1),
                                  .v = F32(((float[]){4, 5, 6}), 3, 1, 1),
                                  .slots = INDICES(3, -1, 0),
-                                 .k_cache = select_index(both, 1, 0),
-                                 .v_cache = select_index(both, 1, 1)};
+                                 .k_cache = iop_tensor_select(both, 1, 0),
+                                 .v_cache = iop_tensor_select(both, 1, 1)};
     EXPECT_OK(iop_kv_write(env->ctx, &a, NULL));
     assert_memory_equal(pool, ((float[]){3, 0, 6, 0, 0, 1, 0, 4}), sizeof pool);
 }

@@ -133,6 +133,10 @@ static void device_functions_work_on_the_host(const test_env *env) {
     iop_stream_destroy(ctx, stream);
     iop_device_free(ctx, memory);
 
+    EXPECT_OK(iop_pinned_alloc(ctx, sizeof back, &memory));
+    assert_string_equal(memcpy(memory, back, sizeof back), "hello");
+    iop_pinned_free(ctx, memory);
+
     EXPECT_OK(iop_device_alloc(ctx, 0, &memory));
     assert_null(memory);
     EXPECT_REFUSED(iop_device_alloc(ctx, SIZE_MAX, &memory), IOP_ERR_NO_MEMORY, "bytes");

@@ -27,7 +27,7 @@ static void normalize(const test_env *env, iop_tensor x, iop_tensor weight) {
 static iop_tensor transposed(test_call *memory, iop_tensor w_uk) {
     const iop_tensor copy = blank_tensor(memory, IOP_F32, SHAPE(HEADS, LATENT, PLAIN));
     for (int64_t row = 0; row < HEADS * LATENT; row++) {
-        const iop_tensor head = select_index(w_uk, 0, row / LATENT);
+        const iop_tensor head = iop_tensor_select(w_uk, 0, row / LATENT);
         for (int64_t n = 0; n < PLAIN; n++)
             iop_set_float(&copy, iop_row_offset(&copy, row) + n,
                           iop_float_at(&head, n * head.strides[0] + row % LATENT));
@@ -130,8 +130,8 @@ static void expect_merged_shards(const test_env *env, test_call *memory, iop_mla
         .out = blank_tensor(memory, IOP_F32, shape_of(&whole->out)),
         .lse = blank_tensor(memory, IOP_F32, shape_of(&whole->lse))};
     for (; a.shard_index < a.shard_count; a.shard_index++)
-        attend(env, a, shard_cache(memory, &cache, &a), select_index(merge.outs, 0, a.shard_index),
-               select_index(merge.lses, 0, a.shard_index));
+        attend(env, a, shard_cache(memory, &cache, &a), iop_tensor_select(merge.outs, 0, a.shard_index),
+               iop_tensor_select(merge.lses, 0, a.shard_index));
     EXPECT_OK(iop_merge_attention(env->ctx, &merge, NULL));
     expect_same_rows(merge.out, whole->out);
     expect_same_rows(merge.lse, whole->lse);

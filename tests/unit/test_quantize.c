@@ -26,8 +26,8 @@ static void expect_matrix_decoded(const test_env *env, const iop_gather_rows_arg
     iop_gather_rows_args a = *stored;
     iop_tensor *const tensors[] = {&a.table, &a.table_scale, &a.table_zero};
     for (size_t i = 0; i < IOP_COUNT(tensors); i++)
-        if (tensors[i]->rank == 3) *tensors[i] = select_index(*tensors[i], 0, matrix);
-    const iop_tensor got = out->rank == 3 ? select_index(*out, 0, matrix) : *out;
+        if (tensors[i]->rank == 3) *tensors[i] = iop_tensor_select(*tensors[i], 0, matrix);
+    const iop_tensor got = out->rank == 3 ? iop_tensor_select(*out, 0, matrix) : *out;
     float want[300] = {0};
     a.out = F32(want, 1, got.shape[transposed ? 0 : 1]);
     for (int64_t row = 0; row < a.table.shape[0]; row++) {

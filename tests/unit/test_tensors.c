@@ -21,6 +21,7 @@ static void views_address_the_right_elements(const test_env *env) {
     const iop_tensor cache = iop_tensor_4d(values, IOP_F32, 2, 3, 4, 5);
     expect_view(iop_tensor_transpose(cache, 1, 2), 0, SHAPE(2, 4, 3, 5), SHAPE(60, 5, 20, 1));
     expect_view(iop_tensor_slice(cache, 1, 1, 2), 20, SHAPE(2, 2, 4, 5), SHAPE(60, 20, 5, 1));
+    expect_view(iop_tensor_select(cache, 1, 2), 40, SHAPE(2, 4, 5), SHAPE(60, 5, 1));
     const iop_tensor k_columns = iop_tensor_slice(iop_tensor_2d(values, IOP_F32, 5, 24), 1, 8, 12);
     expect_view(iop_tensor_split(k_columns, 1, 3), 8, SHAPE(5, 3, 4), SHAPE(24, 4, 1));
     assert_null(iop_tensor_slice(F32(NULL, 5, 24), 0, 2, 1).data);
@@ -33,6 +34,8 @@ static void wrong_views_stay_wrong(const test_env *env) {
                                 iop_tensor_slice(matrix, 2, 0, 1),
                                 iop_tensor_slice(matrix, 0, -1, 1),
                                 iop_tensor_slice(matrix, 0, 1, INT64_MAX),
+                                iop_tensor_select(matrix, 0, 5),
+                                iop_tensor_select(F32(values, 5), 0, 1),
                                 iop_tensor_split(matrix, 1, 5),
                                 iop_tensor_split(matrix, 1, 0),
                                 iop_tensor_split(F32(values, 1, 1, 1, 1, 1, 2), 5, 2),
