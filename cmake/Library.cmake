@@ -51,6 +51,13 @@ function(inferop_add_plugin name)
     set_property(GLOBAL APPEND PROPERTY INFEROP_PLUGINS inferop-${name})
 endfunction()
 
+# Says why a backend's plug-in is not built: now, and again when a program asks for it.
+function(inferop_skip_plugin name reason)
+    message(STATUS "inferop: not building the ${name} plug-in: ${reason}")
+    set_property(SOURCE ${PROJECT_SOURCE_DIR}/src/plugin.c DIRECTORY ${PROJECT_SOURCE_DIR} APPEND PROPERTY
+        COMPILE_DEFINITIONS "IOP_WITHOUT_${name}=\"${reason}\"")
+endfunction()
+
 # Adds each folder that the patterns match and that has a CMakeLists.txt.
 macro(inferop_add_folders)
     foreach(pattern ${ARGN})

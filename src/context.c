@@ -7,6 +7,7 @@
 #include "host_device.h"
 #include "registry.h"
 #include "topology.h"
+#include "trace/trace.h"
 
 /* An empty variable counts as unset. */
 static const char *from_environment(const char *name) {
@@ -95,6 +96,7 @@ iop_status iop_context_create(const iop_context_options *options, iop_context **
     *ctx = NULL;
     iop_context_options chosen;
     IOP_TRY(read_options(options, &chosen));
+    IOP_TRY(iop_trace_start());
     iop_context *created = calloc(1, sizeof *created);
     if (!created) return iop_fail(IOP_ERR_NO_MEMORY, "cannot allocate a context");
     pthread_mutex_init(&created->workspace_lock, NULL);

@@ -37,13 +37,29 @@ static bool find_file(const char *name, char path[PATH_MAX]) {
     return found_in(library_folder, strlen(library_folder), name, path);
 }
 
+/* What the build lacked for one of the project's own plug-ins, as the end of a message. */
+static const char *why_not_built(const char *name) {
+#define BECAUSE "; when this library was built, "
+#ifdef IOP_WITHOUT_cuda
+    if (strcmp(name, "cuda") == 0) return BECAUSE IOP_WITHOUT_cuda;
+#endif
+#ifdef IOP_WITHOUT_openblas
+    if (strcmp(name, "openblas") == 0) return BECAUSE IOP_WITHOUT_openblas;
+#endif
+#ifdef IOP_WITHOUT_onednn
+    if (strcmp(name, "onednn") == 0) return BECAUSE IOP_WITHOUT_onednn;
+#endif
+    (void)name;
+    return "";
+}
+
 iop_status iop_load_plugin(const char *name, iop_backend_entry_fn **entry) {
     char path[PATH_MAX];
     if (!find_file(name, path))
         return iop_fail(IOP_ERR_NOT_FOUND,
                         "backend %s is not built in, and libinferop-%s.so is neither in %s nor in an absolute folder "
-                        "of IOP_PLUGIN_PATH",
-                        name, name, library_folder);
+                        "of IOP_PLUGIN_PATH%s",
+                        name, name, library_folder, why_not_built(name));
     void *plugin = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!plugin) return iop_fail(IOP_ERR_NOT_FOUND, "backend %s cannot be loaded: %s", name, dlerror());
     void *symbol = dlsym(plugin, "iop_backend_entry");

@@ -10,7 +10,7 @@ if(CMAKE_CUDA_COMPILER)
     find_package(CUDAToolkit 13.0 QUIET)
 endif()
 if(NOT CMAKE_CUDA_COMPILER OR NOT TARGET CUDA::cublasLt OR NOT CUDAToolkit_FOUND)
-    message(STATUS "inferop: not building the cuda plug-in: no CUDA toolkit 13.0 or later with cuBLASLt was found")
+    inferop_skip_plugin(cuda "no CUDA toolkit 13.0 or later with cuBLASLt was found")
     return()
 endif()
 
@@ -43,7 +43,7 @@ add_unit(rows "${INFEROP_CUDA_TARGETS}"
 
 target_include_directories(inferop-cuda PRIVATE .)
 target_link_libraries(inferop-cuda PRIVATE CUDA::cublasLt)
-target_link_options(inferop-cuda PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+target_link_options(inferop-cuda PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/plugin_exports.map
                                          LINKER:-z,nodelete LINKER:--no-undefined)
 set_target_properties(inferop-cuda PROPERTIES
     CUDA_STANDARD 17

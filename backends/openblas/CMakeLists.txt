@@ -1,0 +1,7 @@
+pkg_check_modules(OPENBLAS QUIET IMPORTED_TARGET openblas)
+if(NOT OPENBLAS_FOUND)
+    inferop_skip_plugin(openblas "OpenBLAS (libopenblas-dev) was not found")
+    return()
+endif()
+inferop_add_plugin(openblas openblas.c)
+target_link_libraries(inferop-openblas PRIVATE inferop_products PkgConfig::OPENBLAS)

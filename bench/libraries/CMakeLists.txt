@@ -1,0 +1,8 @@
+if(NOT TARGET inferop-openblas OR NOT TARGET inferop-onednn)
+    return()
+endif()
+pkg_check_modules(OPENBLAS QUIET IMPORTED_TARGET openblas)
+add_executable(iop-library-overhead library_overhead.c)
+target_include_directories(iop-library-overhead PRIVATE ${PROJECT_SOURCE_DIR}/backends)
+target_link_libraries(iop-library-overhead PRIVATE inferop inferop_cases inferop_dnnl PkgConfig::OPENBLAS)
+add_dependencies(iop-library-overhead inferop-openblas inferop-onednn)

@@ -1,0 +1,31 @@
+if(NOT TARGET inferop_products)
+    return()
+endif()
+set(plugin_folder ${CMAKE_CURRENT_BINARY_DIR}/plugins)
+
+add_library(inferop-narrow MODULE narrow_library.c)
+set_target_properties(inferop-narrow PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${plugin_folder})
+target_link_libraries(inferop-narrow PRIVATE inferop_products)
+
+inferop_add_test(libraries SOURCES test_libraries.c LIBRARIES test_support ARGS narrow LABELS backends)
+set_tests_properties(libraries PROPERTIES ENVIRONMENT IOP_PLUGIN_PATH=${plugin_folder})
+add_dependencies(test_libraries inferop-narrow)
+foreach(backend openblas onednn)
+    if(TARGET inferop-${backend})
+        add_test(NAME libraries.${backend} COMMAND test_libraries ${backend})
+        set_tests_properties(libraries.${backend} PROPERTIES TIMEOUT 600 LABELS backends)
+        add_dependencies(test_libraries inferop-${backend})
+    endif()
+endforeach()
+
+add_executable(support_table support_table.c)
+set_target_properties(support_table PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+target_link_libraries(support_table PRIVATE test_support)
+
+find_package(Python3 3.10 QUIET COMPONENTS Interpreter)
+if(Python3_FOUND)
+    add_test(NAME backends COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_backends.py)
+    set(environment INFEROP_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/tools
+        CC=${CMAKE_C_COMPILER})
+    set_tests_properties(backends PROPERTIES ENVIRONMENT "${environment}" LABELS backends TIMEOUT 600)
+endif()
