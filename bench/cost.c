@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "inferop/backend.h"
+
 /* How much of its indexed tensors a call touches. */
 typedef struct reach {
     double cache_rows;
@@ -125,10 +127,31 @@ static double touched_share(const call *c, const reach *r, const iop_arg *arg, c
     return 1;
 }
 
-/* Two 4-bit values share a byte. */
+/* Two 4-bit values share a byte. A handle's shape counts values already. */
 static double weight_values(const call *c, const char *name) {
     const iop_tensor *weight = call_tensor(c, name);
-    return elements(c, name) * (weight && weight->dtype == IOP_U8 ? 2 : 1);
+    return elements(c, name) * (weight && weight->dtype == IOP_U8 && weight->layout != IOP_LAYOUT_PACKED ? 2 : 1);
+}
+
+/* A handle counts as its parts were stored. */
+static double stored_bytes(const iop_tensor *tensor) {
+    if (tensor->layout != IOP_LAYOUT_PACKED) return (double)tensor_bytes(tensor);
+    const iop_weight *weight = tensor->data;
+    const int64_t count = weight->pieces_per_matrix + (weight->matrices - 1) * weight->piece_step;
+    double bytes = 0;
+    for (const iop_weight_piece *piece = weight->pieces; piece < weight->pieces + count; piece++)
+        bytes += (double)(tensor_bytes(&piece->weight) + tensor_bytes(&piece->scale) + tensor_bytes(&piece->zero));
+    return bytes;
+}
+
+/* That of the call's arguments, or else of its first handle. */
+static int64_t weight_format(const call *c) {
+    const iop_arg *arg;
+    for (int32_t i = 0; !call_integer(c, "format") && (arg = iop_operator_arg_at(c->op, i)); i++) {
+        const iop_tensor *tensor = call_tensor(c, arg->name);
+        if (tensor && tensor->layout == IOP_LAYOUT_PACKED) return ((const iop_weight *)tensor->data)->format;
+    }
+    return call_integer(c, "format");
 }
 
 /* Of the products whose weights may have any format. */
@@ -149,7 +172,7 @@ static double other_multiply_adds(const call *c, const reach *r) {
 
 /* No instruction multiplies fp8 by an integer. */
 static bool multiplies_integers(const call *c) {
-    const int64_t format = call_integer(c, "format");
+    const int64_t format = weight_format(c);
     return format != IOP_FORMAT_DENSE && format != IOP_FORMAT_FP8 &&
            (call_integer(c, "activations") == IOP_ACTIVATIONS_INT8 || call_integer(c, "quant_mode") != IOP_QUANT_NONE);
 }
@@ -162,7 +185,7 @@ cost call_cost(arena *memory, const call *c) {
     for (int32_t i = 0; (arg = iop_operator_arg_at(c->op, i)); i++) {
         const iop_tensor *tensor = call_tensor(c, arg->name);
         if (!tensor) continue;
-        const double bytes = (double)tensor_bytes(tensor) * fmin(1, touched_share(c, &r, arg, tensor));
+        const double bytes = stored_bytes(tensor) * fmin(1, touched_share(c, &r, arg, tensor));
         const bool written = arg->flags & IOP_ARG_ROW_SCALES ? tensor->rank == 3 : arg->flags & IOP_ARG_WRITTEN;
         if (!written) {
             total.read += bytes;

@@ -12,7 +12,7 @@ typedef struct cost {
     double integer_operations; /* of those that may use 8-bit activations, which `operations` leaves out */
 } cost;
 
-/* The call must be valid, with its weights as stored. Lengths and expert ids are read back from the device. */
+/* The call must be valid. Lengths and expert ids are read back from the device. */
 cost call_cost(arena *memory, const call *c);
 
 #endif

@@ -4,5 +4,5 @@ add_library(inferop_safetensors STATIC problem.c json.c safetensors.c mapped_fil
 target_include_directories(inferop_safetensors PUBLIC .)
 target_link_libraries(inferop_safetensors PUBLIC inferop PkgConfig::CJSON m)
 
-add_library(inferop_cases STATIC call.c case_file.c case_params.c case_call.c case_check.c)
+add_library(inferop_cases STATIC call.c case_file.c case_params.c case_parts.c case_call.c case_check.c)
 target_link_libraries(inferop_cases PUBLIC inferop_safetensors)

@@ -52,7 +52,7 @@ static void pack_weight(arena *memory, const call *c, const char *name, iop_tens
     if (part.scale.dtype != IOP_DTYPE_NONE) {
         args.format = (int32_t)call_integer(c, "format");
         if (block) memcpy(args.scale_block, block, sizeof args.scale_block);
-        if (call_integer(c, "quant_mode") != IOP_QUANT_NONE && weight->rank == 2) { /* implies one scale a row */
+        if (call_integer(c, "quant_mode") != IOP_QUANT_NONE && !args.scale_block[0]) { /* implies one scale a row */
             args.scale_block[0] = 1;
             args.scale_block[1] = weight->shape[1];
         }
@@ -69,7 +69,7 @@ bool call_pack_weights(arena *memory, const call *c) {
     const iop_arg *arg;
     for (int32_t i = 0; !failed(memory->why) && (arg = iop_operator_arg_at(c->op, i)); i++) {
         iop_tensor *weight = arg->kind == IOP_ARG_WEIGHT ? call_tensor(c, arg->name) : NULL;
-        if (weight) pack_weight(memory, c, arg->name, weight);
+        if (weight && weight->layout != IOP_LAYOUT_PACKED) pack_weight(memory, c, arg->name, weight);
     }
     return !failed(memory->why);
 }

@@ -1,6 +1,7 @@
 /* A case's tensors become a call on the context's device. */
 #include "cases.h"
 
+#include <ctype.h>
 #include <string.h>
 
 /* NaN in every float type, and in an integer type a value that no case expects by chance. */
@@ -11,16 +12,21 @@ static const char *after_prefix(const char *name, const char *prefix) {
     return strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : NULL;
 }
 
-static bool load_tensor(arena *memory, const call *c, const stored_tensor *tensor) {
+/* Counts in `part_tensors`, and leaves for later, an input whose name ends in a number. */
+static bool load_tensor(arena *memory, const call *c, const stored_tensor *tensor, size_t *part_tensors) {
     const char *input = after_prefix(tensor->name, CASE_INPUT_PREFIX);
     const char *name = input ? input : after_prefix(tensor->name, CASE_OUTPUT_PREFIX);
     if (!name) return FAIL(memory->why, "a tensor is named \"%s\", expected in.NAME or out.NAME", tensor->name);
     const iop_arg *arg = iop_operator_arg_find(c->op, name);
-    if (!arg || !is_tensor_arg(arg)) return FAIL(memory->why, "%s has no tensor \"%s\"", c->op->name, name);
+    const char *number = input ? strchr(input, '.') : NULL;
+    const bool is_part = number && isdigit((unsigned char)number[1]);
+    if (!is_part && (!arg || !is_tensor_arg(arg)))
+        return FAIL(memory->why, "%s has no tensor \"%s\"", c->op->name, name);
     if (tensor->view.dtype == IOP_DTYPE_NONE) {
         return FAIL(memory->why, "%s is %s, which no operator takes", tensor->name, tensor->type_name);
     }
-    if (!input) return true;
+    *part_tensors += is_part;
+    if (!input || is_part) return true;
     const bool on_host = arg->flags & IOP_ARG_ON_HOST;
     *(iop_tensor *)call_field(c, arg) =
         on_host ? arena_host_copy(memory, tensor->view) : arena_upload(memory, tensor->view);
@@ -76,7 +82,7 @@ static void add_outputs(const case_file *file, arena *memory, const call *c) {
     }
 }
 
-call case_load_call(const case_file *file, arena *memory) {
+call case_load_call(const case_file *file, arena *memory, bool packed) {
     const iop_operator *op = iop_operator_find(file->op);
     if (!op) {
         problem_record(memory->why, IOP_ERR_INVALID, "there is no operator \"%s\"", file->op);
@@ -84,10 +90,12 @@ call case_load_call(const case_file *file, arena *memory) {
     }
     const call c = call_create(memory, op, NULL);
     if (!c.args) return c;
+    size_t part_tensors = 0;
     for (size_t i = 0; i < file->stored.count; i++) {
-        if (!load_tensor(memory, &c, &file->stored.tensors[i])) return (call){0};
+        if (!load_tensor(memory, &c, &file->stored.tensors[i], &part_tensors)) return (call){0};
     }
     add_host_copies(file, memory, &c);
-    if (case_set_params(file, memory, &c)) add_outputs(file, memory, &c);
+    if (case_load_parts(file, memory, &c, packed, part_tensors) && case_set_params(file, memory, &c))
+        add_outputs(file, memory, &c);
     return failed(memory->why) ? (call){0} : c;
 }

@@ -61,10 +61,24 @@ static double largest_finite_magnitude(const iop_tensor *tensor, int64_t first, 
     return largest;
 }
 
-/* The difference as a share of `size`; infinite where only an exact match will do. */
-static double difference(double found, double expected, double size) {
+/* The distance from `value` to the next larger magnitude that a result of this type can hold. */
+static double rounding_step(int32_t dtype, double value) {
+    const double magnitude = isfinite(value) ? fabs(value) : 0;
+    switch (dtype) {
+    case IOP_F16: return ldexp(1, ilogb(fmax(magnitude, 0x1p-14)) - 10);
+    case IOP_BF16: return ldexp(1, ilogb(fmax(magnitude, 0x1p-126)) - 7);
+    case IOP_FP8_E4M3: return ldexp(1, ilogb(fmax(magnitude, 0x1p-6)) - 3);
+    case IOP_I8: return 1;
+    default: return 0;
+    }
+}
+
+/* The difference beyond `step`, as a share of `size`; infinite where only an exact match will do. */
+static double difference(double found, double expected, double step, double size) {
     if (found == expected || (isnan(found) && isnan(expected))) return 0;
-    return isfinite(found) && isfinite(expected) && size > 0 ? fabs(found - expected) / size : INFINITY;
+    if (!isfinite(found) || !isfinite(expected)) return INFINITY;
+    const double beyond = fabs(found - expected) - step;
+    return beyond <= 0 ? 0 : size > 0 ? beyond / size : INFINITY;
 }
 
 static shape_text describe_index(iop_tensor tensor, int64_t flat) {
@@ -76,9 +90,9 @@ static shape_text describe_index(iop_tensor tensor, int64_t flat) {
     return describe_shape(&tensor);
 }
 
-static bool compare_values(const iop_tensor *found, const stored_tensor *stored, case_result *result) {
+static bool compare_values(const iop_tensor *found, const stored_tensor *stored, bool with_step, case_result *result) {
     const iop_tensor *expected = &stored->view;
-    const bool exact = expected->dtype > IOP_FP8_E4M3;
+    const bool exact = expected->dtype > (with_step ? IOP_I8 : IOP_FP8_E4M3);
     const int64_t count = tensor_elements(expected), width = expected->rank ? expected->shape[expected->rank - 1] : 1;
     const double mean = mean_finite_magnitude(expected);
     int64_t wrong = 0, worst = 0;
@@ -86,7 +100,8 @@ static bool compare_values(const iop_tensor *found, const stored_tensor *stored,
     for (int64_t row = 0; row < count; row += width) {
         const double size = exact ? 0 : fmax(mean, largest_finite_magnitude(expected, row, width));
         for (int64_t i = row; i < row + width; i++) {
-            const double error = difference(element(found, i), element(expected, i), size);
+            const double wanted = element(expected, i), step = with_step ? rounding_step(found->dtype, wanted) : 0;
+            const double error = difference(element(found, i), wanted, step, size);
             wrong += error > result->tolerance;
             if (error > largest) worst = i;
             largest = fmax(largest, error);
@@ -100,13 +115,14 @@ static bool compare_values(const iop_tensor *found, const stored_tensor *stored,
                 largest, result->tolerance, wrong, count);
 }
 
-static bool compare_output(const iop_tensor *found, const stored_tensor *expected, case_result *result) {
+static bool compare_output(const iop_tensor *found, const stored_tensor *expected, bool with_step,
+                           case_result *result) {
     const shape_text found_shape = describe_shape(found), expected_shape = describe_shape(&expected->view);
     if (strcmp(found_shape.text, expected_shape.text) != 0) {
         return FAIL(&result->why, "%s has the shape %s, expected %s", expected->name, found_shape.text,
                     expected_shape.text);
     }
-    return compare_values(found, expected, result);
+    return compare_values(found, expected, with_step, result);
 }
 
 /* Compares one argument with its `out.` tensor or, if the operator only reads it, with its `in.` tensor. */
@@ -122,7 +138,7 @@ static case_verdict check_argument(const case_file *file, arena *memory, const c
     }
     const iop_tensor found = arg->flags & IOP_ARG_ON_HOST ? *tensor : arena_download(memory, *tensor);
     if (failed(&result->why)) return CASE_REFUSED;
-    if (after) return compare_output(&found, after, result) ? CASE_PASSED : CASE_DIFFERS;
+    if (after) return compare_output(&found, after, file->rounding_step, result) ? CASE_PASSED : CASE_DIFFERS;
     if (before && before->bytes > 0 && !(arg->flags & IOP_ARG_WRITTEN) &&
         memcmp(found.data, before->view.data, before->bytes) != 0) {
         problem_record(&result->why, IOP_ERR_INVALID, "the call changed %s, which it may only read", before->name);
@@ -142,7 +158,7 @@ static bool has_expectations(const case_file *file, problem *why) {
 
 static case_verdict run_case(const case_file *file, arena *memory, bool packed, case_result *result) {
     if (!has_expectations(file, memory->why)) return CASE_REFUSED;
-    const call c = case_load_call(file, memory);
+    const call c = case_load_call(file, memory, packed);
     if (c.args && packed) call_pack_weights(memory, &c);
     iop_exec exec;
     if (!call_prepare(memory, &c, &exec) ||
@@ -165,7 +181,7 @@ case_result case_check(iop_context *ctx, const void *bytes, size_t size, bool pa
     if (case_open(&file, bytes, size, &result.why)) {
         arena memory = {.ctx = ctx, .why = &result.why};
         result.tolerance = file.tolerance;
-        result.verdict = run_case(&file, &memory, packed, &result);
+        result.verdict = run_case(&file, &memory, packed || file.packed, &result);
         arena_release(&memory);
     }
     case_close(&file);

@@ -4,14 +4,14 @@
 #include <stdio.h>
 #include <string.h>
 
-static bool set_integers(const iop_arg *arg, const cJSON *value, int64_t *field, problem *why) {
-    if (arg->count <= 1) return json_integer(value, field) || json_refuse(why, arg->name, value, "a whole number");
-    bool valid = cJSON_IsArray(value) && cJSON_GetArraySize(value) == arg->count;
-    for (int i = 0; valid && i < arg->count; i++)
+bool case_read_integers(const char *name, int32_t count, const cJSON *value, int64_t *field, problem *why) {
+    if (count <= 1) return json_integer(value, field) || json_refuse(why, name, value, "a whole number");
+    bool valid = cJSON_IsArray(value) && cJSON_GetArraySize(value) == count;
+    for (int i = 0; valid && i < count; i++)
         valid = json_integer(cJSON_GetArrayItem(value, i), &field[i]);
     char expected[48];
-    snprintf(expected, sizeof expected, "a list of %d whole numbers", (int)arg->count);
-    return valid || json_refuse(why, arg->name, value, expected);
+    snprintf(expected, sizeof expected, "a list of %d whole numbers", (int)count);
+    return valid || json_refuse(why, name, value, expected);
 }
 
 static bool set_float(const iop_arg *arg, const cJSON *value, double *field, problem *why) {
@@ -24,7 +24,7 @@ static bool set_flag(const iop_arg *arg, const cJSON *value, int32_t *field, pro
     return cJSON_IsBool(value) || json_refuse(why, arg->name, value, "true or false");
 }
 
-static bool set_enum(const iop_arg *arg, const cJSON *value, int32_t *field, problem *why) {
+bool case_read_enum(const iop_arg *arg, const cJSON *value, int32_t *field, problem *why) {
     char expected[256] = "one of";
     for (int32_t i = 0; i < arg->count; i++) {
         if (cJSON_IsString(value) && strcmp(arg->choices[i], value->valuestring) == 0) {
@@ -40,15 +40,16 @@ static bool set_enum(const iop_arg *arg, const cJSON *value, int32_t *field, pro
 static bool set_param(const call *c, const cJSON *value, problem *why) {
     const iop_arg *arg = iop_operator_arg_find(c->op, value->string);
     if (!arg) return FAIL(why, "%s has no parameter \"%s\"", c->op->name, value->string);
+    if (arg->kind == IOP_ARG_WEIGHT && cJSON_IsObject(value)) return true; /* for case_load_parts */
     void *field = call_field(c, arg);
     switch (arg->kind) {
-    case IOP_ARG_INT: return set_integers(arg, value, field, why);
+    case IOP_ARG_INT: return case_read_integers(arg->name, arg->count, value, field, why);
     case IOP_ARG_FLOAT: return set_float(arg, value, field, why);
     case IOP_ARG_FLAG: return set_flag(arg, value, field, why);
-    case IOP_ARG_ENUM: return set_enum(arg, value, field, why);
+    case IOP_ARG_ENUM: return case_read_enum(arg, value, field, why);
     case IOP_ARG_OPTIONAL_INT:
         ((iop_optional_int *)field)->given = 1;
-        return set_integers(arg, value, &((iop_optional_int *)field)->value, why);
+        return case_read_integers(arg->name, arg->count, value, &((iop_optional_int *)field)->value, why);
     case IOP_ARG_OPTIONAL_FLOAT:
         ((iop_optional_float *)field)->given = 1;
         return set_float(arg, value, &((iop_optional_float *)field)->value, why);

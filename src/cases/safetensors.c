@@ -4,34 +4,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LENGTH_BYTES 8
-#define LARGEST_HEADER 100000000 /* the format's own limit */
-#define METADATA "__metadata__"
+#include "format.h"
 
 typedef struct stored_type {
-    const char *name;
+    const char *name; /* NULL for an unknown type */
     int32_t dtype;
     int32_t bytes;
 } stored_type;
 
 /* A checkpoint may hold buffers that nobody reads, so types that the library lacks are no error here. */
-static const stored_type types[] = {
-    {"F32", IOP_F32, 4},
-    {"F16", IOP_F16, 2},
-    {"BF16", IOP_BF16, 2},
-    {"F8_E4M3", IOP_FP8_E4M3, 1},
-    {"I8", IOP_I8, 1},
-    {"U8", IOP_U8, 1},
-    {"I32", IOP_I32, 4},
-    {"I64", IOP_I64, 8},
-    {"BOOL", IOP_DTYPE_NONE, 1},
-    {"F8_E5M2", IOP_DTYPE_NONE, 1},
-    {"F8_E8M0", IOP_DTYPE_NONE, 1},
-    {"I16", IOP_DTYPE_NONE, 2},
-    {"U16", IOP_DTYPE_NONE, 2},
-    {"U32", IOP_DTYPE_NONE, 4},
-    {"U64", IOP_DTYPE_NONE, 8},
-    {"F64", IOP_DTYPE_NONE, 8},
+static const stored_type foreign_types[] = {
+    {"BOOL", IOP_DTYPE_NONE, 1}, {"F8_E5M2", IOP_DTYPE_NONE, 1}, {"F8_E8M0", IOP_DTYPE_NONE, 1},
+    {"I16", IOP_DTYPE_NONE, 2},  {"U16", IOP_DTYPE_NONE, 2},     {"U32", IOP_DTYPE_NONE, 4},
+    {"U64", IOP_DTYPE_NONE, 8},  {"F64", IOP_DTYPE_NONE, 8},
 };
 
 /* What people get in place of a safetensors file. */
@@ -57,24 +42,29 @@ static bool refuse_impostor(const char *bytes, size_t size, problem *why) {
 }
 
 static bool read_header_size(const unsigned char *bytes, size_t size, size_t *header_size, problem *why) {
-    if (size <= LENGTH_BYTES) return FAIL(why, "only %zu bytes long; was the download cut off?", size);
+    if (size <= SAFETENSORS_LENGTH_BYTES) return FAIL(why, "only %zu bytes long; was the download cut off?", size);
     uint64_t length = 0;
-    for (int i = 0; i < LENGTH_BYTES; i++)
+    for (int i = 0; i < SAFETENSORS_LENGTH_BYTES; i++)
         length |= (uint64_t)bytes[i] << (8 * i);
-    if (length > LARGEST_HEADER || bytes[LENGTH_BYTES] != '{') return refuse_impostor((const char *)bytes, size, why);
-    if (length > size - LENGTH_BYTES) {
+    if (length > SAFETENSORS_LARGEST_HEADER || bytes[SAFETENSORS_LENGTH_BYTES] != '{')
+        return refuse_impostor((const char *)bytes, size, why);
+    if (length > size - SAFETENSORS_LENGTH_BYTES) {
         return FAIL(why, "%zu bytes long, but its header alone needs %" PRIu64 "; was the download cut off?", size,
-                    LENGTH_BYTES + length);
+                    SAFETENSORS_LENGTH_BYTES + length);
     }
     *header_size = (size_t)length;
     return true;
 }
 
-static const stored_type *find_type(const char *name) {
-    for (size_t i = 0; name && i < COUNT(types); i++) {
-        if (strcmp(types[i].name, name) == 0) return &types[i];
+static stored_type find_type(const char *name) {
+    for (int32_t dtype = IOP_F32; name && dtype <= IOP_I64; dtype++) {
+        if (strcmp(stored_type_name(dtype), name) == 0)
+            return (stored_type){name, dtype, (int32_t)iop_dtype_size(dtype)};
     }
-    return NULL;
+    for (size_t i = 0; name && i < COUNT(foreign_types); i++) {
+        if (strcmp(foreign_types[i].name, name) == 0) return foreign_types[i];
+    }
+    return (stored_type){0};
 }
 
 static bool read_shape(const cJSON *shape, const stored_type *type, stored_tensor *tensor, problem *why) {
@@ -102,10 +92,10 @@ static bool read_shape(const cJSON *shape, const stored_type *type, stored_tenso
 
 static bool read_tensor(const cJSON *entry, const char *data, size_t data_size, stored_tensor *tensor, problem *why) {
     const cJSON *dtype = iop_json_member(entry, "dtype"), *offsets = iop_json_member(entry, "data_offsets");
-    const stored_type *type = find_type(cJSON_GetStringValue(dtype));
-    if (!type) return json_refuse(why, "dtype", dtype, "a type such as F32, F16 or BF16");
-    *tensor = (stored_tensor){.name = entry->string, .type_name = type->name, .view.dtype = type->dtype};
-    if (!read_shape(iop_json_member(entry, "shape"), type, tensor, why)) return false;
+    const stored_type type = find_type(cJSON_GetStringValue(dtype));
+    if (!type.name) return json_refuse(why, "dtype", dtype, "a type such as F32, F16 or BF16");
+    *tensor = (stored_tensor){.name = entry->string, .type_name = type.name, .view.dtype = type.dtype};
+    if (!read_shape(iop_json_member(entry, "shape"), &type, tensor, why)) return false;
 
     int64_t begin = 0, end = 0;
     if (!cJSON_IsArray(offsets) || cJSON_GetArraySize(offsets) != 2 ||
@@ -125,9 +115,10 @@ static bool read_tensor(const cJSON *entry, const char *data, size_t data_size, 
 }
 
 static bool check_metadata(const cJSON *metadata, problem *why) {
-    if (!cJSON_IsObject(metadata) && !cJSON_IsNull(metadata)) return json_refuse(why, METADATA, metadata, "an object");
+    if (!cJSON_IsObject(metadata) && !cJSON_IsNull(metadata))
+        return json_refuse(why, SAFETENSORS_METADATA, metadata, "an object");
     for (const cJSON *item = metadata->child; item; item = item->next) {
-        if (!cJSON_IsString(item)) return json_refuse(why, item->string, item, "a string in " METADATA);
+        if (!cJSON_IsString(item)) return json_refuse(why, item->string, item, "a string in " SAFETENSORS_METADATA);
     }
     return true;
 }
@@ -159,15 +150,15 @@ bool safetensors_open(safetensors *file, const void *bytes, size_t size, problem
     *file = (safetensors){0};
     size_t header_size = 0;
     if (!read_header_size(bytes, size, &header_size, why)) return false;
-    const char *header = (const char *)bytes + LENGTH_BYTES, *data = header + header_size;
-    const size_t data_size = size - LENGTH_BYTES - header_size;
+    const char *header = (const char *)bytes + SAFETENSORS_LENGTH_BYTES, *data = header + header_size;
+    const size_t data_size = size - SAFETENSORS_LENGTH_BYTES - header_size;
     file->header = json_parse_object(header, header_size, why);
     if (!file->header) return problem_locate(why, "header");
     file->tensors = calloc((size_t)cJSON_GetArraySize(file->header) + 1, sizeof *file->tensors);
     if (!file->tensors) return FAIL(why, "out of memory");
 
     for (const cJSON *entry = file->header->child; entry; entry = entry->next) {
-        if (strcmp(entry->string, METADATA) == 0) {
+        if (strcmp(entry->string, SAFETENSORS_METADATA) == 0) {
             if (!check_metadata(entry, why)) return false;
         } else if (!read_tensor(entry, data, data_size, &file->tensors[file->count++], why)) {
             return problem_locate(why, entry->string);
@@ -194,5 +185,5 @@ const stored_tensor *safetensors_find(const safetensors *file, const char *name)
 }
 
 const char *safetensors_metadata(const safetensors *file, const char *key) {
-    return cJSON_GetStringValue(iop_json_member(iop_json_member(file->header, METADATA), key));
+    return cJSON_GetStringValue(iop_json_member(iop_json_member(file->header, SAFETENSORS_METADATA), key));
 }

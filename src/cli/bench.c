@@ -89,7 +89,7 @@ static call build_workload(const void *source, arena *memory) {
 }
 
 static call build_case(const void *source, arena *memory) {
-    return case_load_call(source, memory);
+    return case_load_call(source, memory, true);
 }
 
 /* Returns an exit code. */

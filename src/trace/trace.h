@@ -1,7 +1,8 @@
-/* Where recording and profiling attach to a call. */
+/* Where recording (IOP_RECORD) and profiling (IOP_PROFILE) attach to a call. */
 #ifndef IOP_TRACE_H
 #define IOP_TRACE_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 
 #include "inferop/backend.h"
@@ -17,18 +18,19 @@ typedef struct iop_traced_call {
     void *job;
 } iop_traced_call;
 
-/* Reads the environment's settings. Creating a context calls it. */
-static inline iop_status iop_trace_start(void) {
-    return IOP_OK;
-}
+/* Reads the environment's settings, until that has succeeded once in the process. Creating a context calls it. */
+iop_status iop_trace_start(void);
+
+/* A variable's value; NULL if it is unset or empty, or if the program runs with raised privileges. */
+const char *iop_trace_setting(const char *name);
+
+extern atomic_bool iop_tracing;
 
 static inline bool iop_is_tracing(void) {
-    return false;
+    return atomic_load_explicit(&iop_tracing, memory_order_relaxed);
 }
 
-/* Calls `run` once, and returns its status. */
-static inline iop_status iop_trace(const iop_traced_call *traced) {
-    return traced->run(traced->job);
-}
+/* Calls `run` and returns its status, or else that of a device that failed while it was waited for. */
+iop_status iop_trace(const iop_traced_call *traced);
 
 #endif

@@ -1,5 +1,6 @@
 inferop_add_test(safetensors SOURCES test_safetensors.c LIBRARIES inferop_safetensors)
 inferop_add_test(bench_cost SOURCES test_bench_cost.c LIBRARIES inferop_bench)
+inferop_add_test(recording SOURCES test_recording.c recordings.c LIBRARIES test_support inferop_cases LABELS tools)
 add_test(NAME readme_example COMMAND readme_example)
 
 # The programs are tested from outside, with Python's standard library.
@@ -20,7 +21,20 @@ if(INFEROP_SHARED)
         target_link_libraries(${plugin} PRIVATE reference_copy m)
     endforeach()
     list(APPEND environment INFEROP_TEST_PLUGINS=${plugin_folder})
+    set_property(TEST recording APPEND PROPERTY ENVIRONMENT IOP_PLUGIN_PATH=${plugin_folder})
 endif()
+
+add_library(full_disk MODULE full_disk.c)
+set_target_properties(full_disk PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+# A locale that writes 0,5 and does not use UTF-8.
+set(locales ${CMAKE_CURRENT_BINARY_DIR}/locales)
+if(EXISTS /usr/share/i18n/locales/de_DE AND NOT EXISTS ${locales})
+    file(MAKE_DIRECTORY ${locales})
+    execute_process(COMMAND localedef -i de_DE -f ISO-8859-1 ${locales}/de_DE.ISO-8859-1)
+endif()
+list(APPEND environment INFEROP_TEST_LOCALES=${locales})
+set_property(TEST recording APPEND PROPERTY ENVIRONMENT LOCPATH=${locales})
 
 function(add_program_test name label)
     add_test(NAME ${name} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py)
@@ -31,5 +45,6 @@ add_program_test(conformance conformance)
 add_program_test(generate conformance)
 add_program_test(generate_errors tools)
 add_program_test(check tools)
+add_program_test(record tools)
 add_program_test(bench tools)
 add_program_test(command_line tools)

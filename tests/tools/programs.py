@@ -15,6 +15,7 @@ BIN = Path(os.environ["INFEROP_BIN"]).resolve()
 CONFORMANCE = Path(__file__).resolve().parents[1] / "conformance"
 CASES = CONFORMANCE / "cases"
 MODELS = CONFORMANCE / "models"
+RECORDED = Path(__file__).resolve().parent / "recorded"
 ARRAY_CODES = {"F32": "f", "I32": "i", "I64": "q", "U8": "B"}
 
 
@@ -25,12 +26,12 @@ def run(program, *arguments, variables=None, **options):
     return subprocess.run(command, env=environment | (variables or {}), text=True, timeout=300, **options)
 
 
-def run_on_plugin(backend, program, *arguments):
+def run_on_plugin(backend, program, *arguments, **variables):
     """Runs with one of the backends that are built for these tests. Only a shared library can load them."""
     folder = os.environ.get("INFEROP_TEST_PLUGINS")
     if not folder:
         raise unittest.SkipTest("this build has no plug-ins")
-    return run(program, *arguments, "--backend", backend, variables={"IOP_PLUGIN_PATH": folder})
+    return run(program, *arguments, "--backend", backend, variables=variables | {"IOP_PLUGIN_PATH": folder})
 
 
 def available_isas():

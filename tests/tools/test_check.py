@@ -4,7 +4,7 @@ import json
 import math
 import unittest
 
-from programs import CASES, ProgramTest, Safetensors, Tensor, load_case, run, run_on_plugin
+from programs import CASES, RECORDED, ProgramTest, Safetensors, Tensor, load_case, run, run_on_plugin
 
 INF, NAN = math.inf, math.nan
 
@@ -160,6 +160,50 @@ class Check(ProgramTest):
             ([lacking, "--allow-unsupported"], 1, "no case ran"),
         ]:
             self.assert_exit(run_on_plugin("partial", "inferop", "check", *arguments), code, phrase)
+
+    def edited(self, name, edit):
+        case = Safetensors.load(RECORDED / f"v1/{name}.safetensors")
+        params = json.loads(case.metadata["params"])
+        edit(case, params)
+        case.metadata["params"] = json.dumps(params)
+        return run("inferop", "check", case.save(self.folder / "case.safetensors"))
+
+    def test_damaged_parts_are_named(self):
+        for edit, phrase in [
+            (lambda case, params: params.pop("weight"), "belong to no part"),
+            (lambda case, params: params["weight"]["scale_origins"].pop(), "belong to no part"),
+            (lambda case, params: params["weight"]["scale_origins"].append([0, 0]), "weight is absent"),
+            (lambda case, params: params["weight"].update(scale_origins=[[0, 0]] * 999), "parts that are missing"),
+            (lambda case, params: params["weight"].update(scale_origins=[]), "weight: scale_origins is []"),
+            (lambda case, params: params["weight"].update(format="int3"), 'weight: format is "int3"'),
+            (lambda case, params: case.tensors.pop("in.weight_scale.1"), "parts[1].scale is absent"),
+            (lambda case, params: case.tensors.update({"in.weight": case.tensors["in.weight.0"]}), "both whole"),
+        ]:
+            with self.subTest(phrase=phrase):
+                self.assert_exit(self.edited("linear-parts", edit), 1, "REFUSED", phrase)
+
+    def test_a_rounding_step_is_allowed_only_if_the_file_says_so(self):
+        def move(steps, rounding):
+            def edit(case, params):
+                data = bytearray(case.tensors["out.out"].data)
+                data[:2] = (int.from_bytes(data[:2], "little") + steps).to_bytes(2, "little")
+                case.tensors["out.out"].data = bytes(data)
+                case.metadata.update(tolerance="0", rounding=rounding)
+
+            return self.edited("gather_rows", edit)
+
+        self.assert_exit(move(0, "none"), 0)
+        self.assert_exit(move(1, "step"), 0)
+        self.assert_exit(move(1, "none"), 1, "FAIL")
+        self.assert_exit(move(3, "step"), 1, "FAIL")
+        self.assert_exit(move(0, "loose"), 2, 'rounding is "loose"')
+
+    def test_limits_on_nesting_and_size(self):
+        case, path = load_case("rms_norm/tiny"), self.folder / "case.safetensors"
+        case.metadata["params"] = '{"eps": ' + "[" * 100000 + "]" * 100000 + "}"
+        self.assert_exit(run("inferop", "check", case.save(path)), 2, "params: invalid JSON at line 1, column 1008")
+        case.metadata["params"] = json.dumps(dict.fromkeys(map(str, range(257))))
+        self.assert_exit(run("inferop", "check", case.save(path)), 2, "257 members, expected at most 256")
 
 
 if __name__ == "__main__":
