@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "arena.h"
 #include "commands.h"
@@ -19,17 +20,23 @@ static void print_host(const iop_host_info *host) {
     print_cache("llc:", host->last_level_bytes, "in all");
 }
 
+/* An accelerator, or a vendor's library that gives its version there. */
+static bool has_own_name(const iop_context_info *info, const iop_host_info *host) {
+    return info->device_name && strcmp(info->device_name, host->cpu_name ? host->cpu_name : "") != 0;
+}
+
 /* Only creating a context tells whether a choice works here. */
-static void print_availability(const char *name, const char *backend, const char *isa) {
+static void print_availability(const char *name, const char *backend, const char *isa, const iop_host_info *host) {
     const iop_context_options options = {.struct_size = sizeof options, .backend = backend, .isa = isa, .threads = 1};
     iop_context *ctx = NULL;
     if (iop_context_create(&options, &ctx) != IOP_OK) {
-        printf("  %-11smissing: %s\n", name, iop_last_error());
+        const char *reason = strstr(iop_last_error(), ": "); /* after the function's name */
+        printf("  %-12s missing%s\n", name, reason ? reason : "");
         return;
     }
     const iop_context_info info = describe_context(ctx);
-    const bool on_device = info.device_kind != IOP_DEVICE_HOST;
-    printf("  %-11savailable%s%s\n", name, on_device ? ": " : "", on_device ? info.device_name : "");
+    const bool named = has_own_name(&info, host);
+    printf("  %-12s available%s%s\n", name, named ? ": " : "", named ? info.device_name : "");
     iop_context_destroy(ctx);
 }
 
@@ -41,16 +48,16 @@ int run_info(iop_context *ctx, const request *r, problem *why) {
     printf("inferop %s\n", iop_version());
     print_host(&host);
     printf("backend:  %s\n", chosen.backend);
-    if (chosen.device_kind != IOP_DEVICE_HOST) printf("device:   %s\n", chosen.device_name);
+    if (has_own_name(&chosen, &host)) printf("device:   %s\n", chosen.device_name);
     if (*chosen.isa) printf("isa:      %s\n", chosen.isa);
     printf("threads:  %d\n", chosen.threads);
 
     const char *name;
     puts("backends:");
     for (int32_t i = 0; (name = iop_backend_name(i)); i++)
-        print_availability(name, name, NULL);
+        print_availability(name, name, NULL, &host);
     puts("instruction sets:");
     for (int32_t i = 0; (name = iop_isa_name(i)); i++)
-        print_availability(name, "cpu", name);
+        print_availability(name, "cpu", name, &host);
     return EXIT_SUCCESS;
 }

@@ -7,7 +7,7 @@ from programs import ProgramTest, run
 
 class CommandLine(ProgramTest):
     def test_info_shows_the_choices_in_effect(self):
-        self.assert_exit(run("inferop", "info"), 0, "backend:  cpu\n", "reference  available")
+        self.assert_exit(run("inferop", "info"), 0, "backend:  cpu\n", "reference    available\n")
         self.assert_exit(run("inferop", "--isa", "generic", "info"), 0, "isa:      generic\n")
         variables = {"IOP_BACKEND": "reference", "IOP_THREADS": "3"}
         self.assert_exit(run("inferop", "info", variables=variables), 0, "backend:  reference\n", "threads:  3\n")
