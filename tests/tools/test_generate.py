@@ -11,7 +11,7 @@ from programs import MODELS, ProgramTest, Safetensors, Tensor, available_isas, e
 BACKEND = os.environ.get("INFEROP_TEST_BACKEND", "cpu")
 LATENT = ["deepseek-v2", "deepseek-v3", "deepseek-v3-fp8"]
 NAMES = ["llama", "llama-biases", "qwen2", "qwen3", "qwen3-moe", "gpt-oss", "gpt-oss-mxfp4"]
-NAMES += ["gemma4-shared-kv", "gemma4-moe", *LATENT]
+NAMES += ["qwen2.5-vl", "qwen3-vl", "gemma4-shared-kv", "gemma4-moe", *LATENT]
 VOCABULARY = 97
 # About the relative error of one rounded weight.
 STEPS = {"int8": 2**-7, "fp8": 2**-5, "int4": 2**-3, "mxfp4": 2**-3}

@@ -137,7 +137,7 @@ static void write_sequence(const model *m, int64_t sequence, step_part *p) {
     host_values(&in->kv_lens)[sequence] = (int32_t)(p->cached + p->count);
     host_values(&in->draft_lens)[sequence] = p->parents ? (int32_t)p->count : 0;
     const size_t used = (size_t)blocks_for(p->cached + p->count, m->limits.block_size);
-    for (cache_kind kind = 0; used > 0 && kind < cache_kinds(m); kind++)
+    for (cache_kind kind = 0; p->count > 0 && kind < cache_kinds(m); kind++)
         memcpy(entry(in->block_table[kind].host, sequence).data, p->blocks[kind], used * sizeof(int32_t));
     for (int64_t token = 0; token < p->count; token++)
         write_token(m, first + token, p, token);
