@@ -160,9 +160,10 @@ typedef struct iop_kernels {
     iop_sigmoid_fn *sigmoid;
     iop_top_k_fn *top_k;
     iop_word_kernels words;
-    int64_t tile_rows;   /* that multiply_panels keeps in registers: a multiple of 6 that divides 48 */
-    int64_t tile_panels; /* that it needs at once for its full speed: 1 or 2 */
-    bool pairs_bf16;     /* every bf16 panel that pack_panel writes and multiply_panels reads is paired */
+    int64_t tile_rows;        /* that multiply_panels keeps in registers: a multiple of 6 that divides 48 */
+    int64_t tile_panels;      /* that it needs at once for its full speed: 1 or 2 */
+    const char *vectors_name; /* for kernels that use no engine of `words`; NULL for the level's own name */
+    bool pairs_bf16;          /* every bf16 panel that pack_panel writes and multiply_panels reads is paired */
 } iop_kernels;
 
 /* The fastest kernels that need no more than `features`, of isa.h. */

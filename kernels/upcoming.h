@@ -11,6 +11,12 @@ typedef struct iop_upcoming {
     int64_t bytes;
 } iop_upcoming;
 
+/* The runs that fall to `count` of `total` parts of some work, from `first`. */
+static inline iop_upcoming iop_share_of(const iop_upcoming *all, int64_t first, int64_t count, int64_t total) {
+    const int64_t first_run = all->count * first / total;
+    return (iop_upcoming){all->runs + first_run, all->count * (first + count) / total - first_run, all->bytes};
+}
+
 /* Spreads the prefetches over the turns of a loop. They go to the second-level cache: the first is full of operands. */
 typedef struct iop_prefetcher {
     const void *const *next_run;

@@ -55,14 +55,16 @@ typedef struct iop_word_engine {
     iop_multiply_words_fn *multiply; /* NULL if the CPU has no such product; nothing else is then read */
     iop_word_session_fn *begin;      /* both may be NULL */
     iop_word_session_fn *end;
-    const char *name;       /* ends the names of the operators' kernels that use it */
-    int64_t least_rows;     /* fewer go to the kernels of kernels.h and quantised.h, unless batch-invariant */
-    int64_t least_queries;  /* the same for attention, in rows that share a key; pairs only */
-    int64_t tile_rows;      /* blocks and attention's bands are multiples of this where they can be; at most 64 */
-    int64_t strip_columns;  /* a multiple of IOP_PANEL_COLUMNS; a strip should fit the first-level cache */
-    int64_t slice_steps;    /* at most IOP_MOST_SLICE_STEPS */
-    int64_t block_rows;     /* at most */
-    int64_t block_elements; /* of c, at most; with two slices of a, they should fit the second-level cache */
+    const char *name;             /* ends the names of the operators' kernels that use it */
+    int64_t least_rows;           /* fewer go to the kernels of kernels.h and quantised.h, unless batch-invariant */
+    int64_t least_rows_over_int8; /* the same where those round x to 8 bits; 0 if they always win; pairs only */
+    int64_t least_queries;        /* the same for attention, in rows that share a key; pairs only */
+    int64_t expansion_rows;       /* that take about as long to meet an operand as it takes to make it */
+    int64_t tile_rows;            /* blocks and attention's bands are multiples of this where they can be; at most 64 */
+    int64_t strip_columns;        /* a multiple of IOP_PANEL_COLUMNS; a strip should fit the first-level cache */
+    int64_t slice_steps;          /* at most IOP_MOST_SLICE_STEPS */
+    int64_t block_rows;           /* at most */
+    int64_t block_elements;       /* of c, at most; with two slices of a, they should fit the second-level cache */
 } iop_word_engine;
 
 /* The kernels below make operands. Where they take a `dtype`, it is any type of a cache, and the values are rounded to

@@ -16,19 +16,20 @@ static iop_status create(const iop_host *host, const iop_context_options *option
     if (!cpu) return host->fail(IOP_ERR_NO_MEMORY, "cannot allocate the cpu backend");
     iop_kernels_init(&cpu->kernels, chosen.features);
     iop_quantised_kernels_init(&cpu->quantised, chosen.features);
-    cpu->isa = chosen.name;
+    if (!cpu->kernels.vectors_name) cpu->kernels.vectors_name = chosen.name;
+    cpu->allow_bf16 = options->allow_bf16;
     cpu->batch_invariant = options->batch_invariant;
     instance->state = cpu;
     instance->isa = chosen.name;
     return IOP_OK;
 }
 
-iop_status iop_answer(const iop_call *call, iop_op_info *info, const char *name, int64_t shared_bytes,
-                      int64_t scratch_bytes) {
+iop_status iop_answer_for(const iop_call *call, iop_op_info *info, const char *name, const iop_word_engine *engine,
+                          int64_t shared_bytes, int64_t scratch_bytes) {
     /* Not snprintf, which would be a tenth of a one-token call. */
     char *end = stpcpy(info->kernel, name);
     *end++ = '_';
-    stpcpy(end, iop_cpu_of(call)->isa);
+    stpcpy(end, engine ? engine->name : iop_kernels_of(call)->vectors_name);
     info->workspace_size = (size_t)(shared_bytes + call->threads * scratch_bytes);
     return IOP_OK;
 }

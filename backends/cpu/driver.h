@@ -11,8 +11,8 @@
 typedef struct iop_cpu {
     iop_kernels kernels;
     iop_quantised_kernels quantised;
-    const char *isa;
     bool batch_invariant;
+    bool allow_bf16;
 } iop_cpu;
 
 typedef iop_status iop_driver_fn(const iop_call *call, iop_op_info *info);
@@ -45,9 +45,15 @@ static inline const iop_kernels *iop_kernels_of(const iop_call *call) {
     return &iop_cpu_of(call)->kernels;
 }
 
-/* Answers a query: the kernel is NAME_ISA, and the workspace `shared_bytes` and then a scratch for each worker. */
-iop_status iop_answer(const iop_call *call, iop_op_info *info, const char *name, int64_t shared_bytes,
-                      int64_t scratch_bytes);
+/* Answers a query. The kernel is NAME_ISA, or NAME_ENGINE if there is an engine; the workspace is `shared_bytes` and
+ * then a scratch for each worker. */
+iop_status iop_answer_for(const iop_call *call, iop_op_info *info, const char *name, const iop_word_engine *engine,
+                          int64_t shared_bytes, int64_t scratch_bytes);
+
+static inline iop_status iop_answer(const iop_call *call, iop_op_info *info, const char *name, int64_t shared_bytes,
+                                    int64_t scratch_bytes) {
+    return iop_answer_for(call, info, name, NULL, shared_bytes, scratch_bytes);
+}
 
 /* Hands out memory in cache lines. Without `memory` it only counts, so one function both sizes and lays out. */
 typedef struct iop_arena {

@@ -2,20 +2,13 @@
 
 #include "cpu/packing.h"
 #include "cpu/quantised/product.h"
+#include "cpu/strips.h"
+#include "cpu/words/product.h"
 
-#define TILE_ROWS 6                        /* up to this many rows meet each weight while it is in a register */
-#define MOST_ROWS_AS_STORED 12             /* beyond this, repacking pays */
 #define X_FLOATS (IOP_GEMM_MAX_ROWS * 512) /* the part of IOP_GEMM_X_BYTES that dense products use */
 #define MOST_DEPTH INT64_C(1024)           /* of a block of more than a tile's rows */
-#define STRIP_BYTES INT64_C(65536)         /* the weights that all rows meet before the next ones */
 #define X_PADDING 16                       /* keeps the rows of x out of each other's cache sets */
 #define STORED_PREFETCH_BYTES 512
-
-iop_gemm_method iop_gemm_method_for(const iop_cpu *cpu, const iop_weight *weight, int64_t rows) {
-    if (weight->packed) return IOP_GEMM_PACKED;
-    if (weight->format != IOP_FORMAT_DENSE) return IOP_GEMM_REPACKED;
-    return cpu->batch_invariant || rows <= MOST_ROWS_AS_STORED ? IOP_GEMM_STORED : IOP_GEMM_REPACKED;
-}
 
 static int64_t x_stride(int64_t depth) {
     return iop_round_up(depth, IOP_DOT_DEPTH) + X_PADDING;
@@ -27,22 +20,30 @@ static int64_t even_block(int64_t total, int64_t most, int64_t unit) {
     return iop_round_up(iop_ceil_div(total, iop_ceil_div(total, most)), unit);
 }
 
-int64_t iop_gemm_block_rows(iop_gemm_method method, int64_t rows, int64_t depth) {
-    if (method != IOP_GEMM_STORED) return iop_min(rows, even_block(rows, IOP_GEMM_MAX_ROWS, TILE_ROWS));
+int64_t iop_gemm_block_rows(const iop_cpu *cpu, iop_gemm_method method, int64_t rows, int64_t depth) {
+    const iop_word_engine *engine = iop_engine_of(cpu, method);
+    if (engine) return iop_min(rows, even_block(rows, engine->block_rows, engine->tile_rows));
+    if (method != IOP_GEMM_STORED) return iop_min(rows, even_block(rows, IOP_GEMM_MAX_ROWS, cpu->kernels.tile_rows));
     /* This method cannot cut the depth. */
-    return even_block(rows, iop_min(IOP_GEMM_MAX_ROWS, iop_max(MOST_ROWS_AS_STORED, X_FLOATS / x_stride(depth))), 1);
+    return even_block(rows, iop_min(IOP_GEMM_MAX_ROWS, iop_max(IOP_MOST_ROWS_AS_STORED, X_FLOATS / x_stride(depth))),
+                      1);
 }
 
-iop_gemm_scratch iop_take_gemm_scratch(iop_arena *arena, int64_t rows, int64_t depth) {
+iop_gemm_scratch iop_take_gemm_scratch(const iop_cpu *cpu, iop_arena *arena, int64_t rows, int64_t depth) {
+    const iop_word_kernels *w = &cpu->kernels.words;
+    const int64_t sum_rows =
+        iop_min(rows, iop_max(IOP_GEMM_MAX_ROWS, iop_max(w->pairs.block_rows, w->quads.block_rows)));
     rows = iop_min(rows, IOP_GEMM_MAX_ROWS);
     depth = iop_round_up(depth, IOP_STEP_DEPTH);
     const int64_t most_x = iop_max(IOP_GEMM_X_BYTES / (int64_t)sizeof(float) + IOP_GEMM_MAX_ROWS * X_PADDING,
-                                   MOST_ROWS_AS_STORED * x_stride(depth));
+                                   IOP_MOST_ROWS_AS_STORED * x_stride(depth));
     iop_gemm_scratch scratch;
     scratch.x = iop_take_floats(arena, iop_min(rows * x_stride(depth), most_x));
-    scratch.sums = iop_take_floats(arena, rows * IOP_GEMM_SUM_STRIDE);
-    const int64_t decoded_bytes = iop_min(depth, IOP_DECODED_DEPTH) * IOP_PANEL_COLUMNS * (int64_t)sizeof(float);
-    scratch.panels = iop_take(arena, rows > MOST_ROWS_AS_STORED ? STRIP_BYTES : decoded_bytes, 1);
+    scratch.sums = iop_take_floats(arena, sum_rows * IOP_GEMM_SUM_STRIDE);
+    const int64_t decoded_bytes =
+        iop_min(depth, IOP_DECODED_DEPTH) * cpu->kernels.tile_panels * IOP_PANEL_COLUMNS * (int64_t)sizeof(float);
+    const bool in_strips = rows > IOP_MOST_ROWS_AS_STORED || iop_has_engines(cpu);
+    scratch.panels = iop_take(arena, in_strips ? IOP_STRIP_BYTES : decoded_bytes, 1);
     return scratch;
 }
 
@@ -89,79 +90,45 @@ static void multiply_stored(const iop_kernels *k, const iop_gemm_block *block, c
     }
 }
 
-/* A few panels' worth of the block's columns, over part of the depth. */
-typedef struct strip {
-    int64_t column;
-    int64_t columns; /* padded to whole panels */
-    int64_t first;
-    int64_t depth;
-} strip;
-
-/* Where the strip's weights lie: each stored row, the last repeated as padding, or each plane of each panel. */
-static iop_upcoming memory_of(const iop_kernels *k, const iop_gemm_block *block, const strip *s, const void **runs) {
-    const iop_weight *weight = block->weight;
-    const int64_t bytes = iop_element_bytes(weight->dtype), first_row = block->first_column + s->column;
-    if (block->method == IOP_GEMM_REPACKED) {
-        for (int64_t i = 0; i < s->columns; i++)
-            runs[i] = iop_stored_row(weight, block->matrix, iop_min(first_row + i, weight->rows - 1), s->first);
-        return (iop_upcoming){runs, s->columns, s->depth * bytes};
-    }
-    const iop_panels panels = iop_packed_panels(k, weight, block->matrix, first_row, s->first);
-    const int64_t count = s->columns / IOP_PANEL_COLUMNS * IOP_PANEL_PLANES;
-    const int64_t run = iop_ceil_div(s->depth, IOP_PANEL_DEPTH) * IOP_PANEL_STEP;
-    const int64_t run_stride = panels.paired ? run : panels.plane_stride;
-    for (int64_t i = 0; i < count; i++)
-        runs[i] = (char *)panels.data +
-                  (i / IOP_PANEL_PLANES * panels.panel_stride + i % IOP_PANEL_PLANES * run_stride) * bytes;
-    return (iop_upcoming){runs, count, run * bytes};
-}
-
-static iop_panels panels_of(const iop_kernels *k, const iop_gemm_block *block, const strip *s, const void **runs,
+static iop_panels panels_of(const iop_kernels *k, const iop_gemm_block *block, const iop_strip *s, const void **runs,
                             void *memory) {
     const iop_weight *weight = block->weight;
     if (block->method == IOP_GEMM_PACKED)
         return iop_packed_panels(k, weight, block->matrix, block->first_column + s->column, s->first);
-    memory_of(k, block, s, runs);
+    iop_strip_memory(k, block, s, runs);
     return iop_pack_panels(k, weight->dtype, s->depth, s->columns, runs, memory);
-}
-
-/* The strip at this place, or the first of the next depth if there is none. Past the last it has no depth. */
-static strip strip_at(const iop_gemm_block *block, int64_t column, int64_t first, int64_t most_columns,
-                      int64_t most_depth) {
-    const int64_t columns = iop_round_up(block->columns, IOP_PANEL_COLUMNS);
-    if (column >= columns) {
-        column = 0;
-        first += most_depth;
-    }
-    return (strip){column, iop_min(most_columns, columns - column), first,
-                   iop_min(most_depth, block->weight->columns - first)};
 }
 
 static void multiply_in_strips(const iop_kernels *k, const iop_gemm_block *block, const iop_gemm_scratch *scratch) {
     /* One tile of rows takes the panels straight from memory. More rows prefetch the next strip meanwhile. */
-    const bool streaming = block->method == IOP_GEMM_PACKED && block->rows <= TILE_ROWS;
-    const int64_t deepest = streaming ? X_FLOATS / block->rows : iop_min(MOST_DEPTH, X_FLOATS / block->rows);
+    const bool streaming = block->method == IOP_GEMM_PACKED && block->rows <= k->tile_rows;
+    const int64_t tile_columns = k->tile_panels * IOP_PANEL_COLUMNS;
+    const int64_t tile_row_bytes = tile_columns * iop_element_bytes(block->weight->dtype);
+    int64_t deepest = X_FLOATS / block->rows;
+    if (!streaming) deepest = iop_min(deepest, iop_min(MOST_DEPTH, IOP_STRIP_BYTES / tile_row_bytes));
     const int64_t most_depth =
         even_block(block->weight->columns, deepest, k->pairs_bf16 ? IOP_PAIR_DEPTH : IOP_DOT_DEPTH);
-    const int64_t panel_bytes = most_depth * IOP_PANEL_COLUMNS * iop_element_bytes(block->weight->dtype);
-    const int64_t most_columns = streaming ? IOP_GEMM_MAX_COLUMNS : STRIP_BYTES / panel_bytes * IOP_PANEL_COLUMNS;
+    const int64_t most_columns =
+        streaming ? IOP_GEMM_MAX_COLUMNS : IOP_STRIP_BYTES / (most_depth * tile_row_bytes) * tile_columns;
     const void *runs[IOP_GEMM_MAX_COLUMNS];
-    for (strip s = strip_at(block, 0, 0, most_columns, most_depth), next; s.depth > 0; s = next) {
-        next = strip_at(block, s.column + s.columns, s.first, most_columns, most_depth);
+    for (iop_strip s = iop_strip_at(block, 0, 0, most_columns, most_depth), next; s.depth > 0; s = next) {
+        next = iop_strip_at(block, s.column + s.columns, s.first, most_columns, most_depth);
         if (s.column == 0) widen_x(k, block, s.first, s.depth, scratch->x);
         iop_product product = product_of(block, s.depth, scratch);
         product.columns = s.columns;
         product.c += s.column;
         product.accumulate = s.first > 0;
         product.panels = panels_of(k, block, &s, runs, scratch->panels);
-        if (!streaming && next.depth > 0) product.upcoming = memory_of(k, block, &next, runs);
+        if (!streaming && next.depth > 0) product.upcoming = iop_strip_memory(k, block, &next, runs);
         k->multiply_panels(&product);
     }
 }
 
 void iop_gemm(const iop_cpu *cpu, const iop_gemm_block *block, const iop_gemm_scratch *scratch) {
     const iop_kernels *k = &cpu->kernels;
-    if (block->x_dtype == IOP_I8)
+    if (iop_takes_engine(block->method))
+        iop_multiply_words(cpu, block, scratch);
+    else if (block->x_dtype == IOP_I8)
         iop_multiply_integers(cpu, block, scratch);
     else if (block->weight->format != IOP_FORMAT_DENSE)
         iop_multiply_quantised(cpu, block, scratch);

@@ -51,7 +51,8 @@ static buffers take_buffers(const routing *r, iop_arena *arena) {
     b.candidates = iop_take_floats(arena, padded);
     b.groups = iop_take(arena, padded, sizeof(int32_t));
     b.ranks = iop_take(arena, padded, sizeof(int32_t));
-    if (iop_present(&r->a->x)) b.gemm = iop_take_gemm_scratch(arena, r->a->x.shape[0], r->a->x.shape[1]);
+    if (iop_present(&r->a->x))
+        b.gemm = iop_take_gemm_scratch(iop_cpu_of(r->call), arena, r->a->x.shape[0], r->a->x.shape[1]);
     return b;
 }
 
@@ -63,7 +64,7 @@ static void compute_logits(void *job, int64_t task, int32_t worker) {
     iop_span rows;
     iop_gemm_block block = iop_product_block(&r->gate, task, &rows);
     const void *list[IOP_GEMM_MAX_ROWS];
-    iop_set_block_rows(&block, &(iop_rows){x->data, x->strides[0], x->dtype}, r->batch.first + rows.first, list);
+    iop_set_block_rows(&block, &(iop_rows){x->data, x->strides[0], x->dtype}, NULL, r->batch.first + rows.first, list);
     iop_gemm(iop_cpu_of(r->call), &block, &b.gemm);
     iop_add_bias(r->k, &r->a->gate_bias, 0, &block, b.gemm.sums);
     iop_copy_sums(&block, b.gemm.sums, r->gate_logits + rows.first * r->experts, r->experts);
@@ -186,11 +187,15 @@ iop_status iop_cpu_moe_route(const iop_call *call, iop_op_info *info) {
     const bool gated = iop_present(&r.a->x);
     for (; r.batch.first < tokens; r.batch.first += r.batch.count) {
         r.batch.count = gated ? iop_min(BATCH_TOKENS, tokens - r.batch.first) : tokens;
-        if (gated) r.gate = iop_plan_product(call, iop_weight_of(&r.a->gate_weight), r.batch.count);
+        if (gated) {
+            const iop_weight *gate = iop_weight_of(&r.a->gate_weight);
+            r.gate = iop_plan_product(call, gate, iop_vector_method_for(iop_cpu_of(call), gate, r.batch.count),
+                                      r.batch.count);
+        }
         const double work = r.gate.work + (double)(r.batch.count * r.experts) * WORK_PER_EXPERT;
         const iop_phase phases[] = {{compute_logits, r.gate.tasks},
                                     {route_tokens, iop_ceil_div(r.batch.count, TOKENS_PER_TASK)}};
-        iop_run_phases(call, iop_useful_threads(call, work), &r, phases + !gated, 1 + gated);
+        iop_run_phases(call, iop_useful_threads(call, work), &r, phases, IOP_COUNT(phases));
     }
     return IOP_OK;
 }

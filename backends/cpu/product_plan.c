@@ -7,11 +7,20 @@ double iop_product_work(const iop_weight *weight, int64_t matrices, int64_t rows
     return (double)(matrices * weight->rows * weight->columns) * fmax(2, (double)rows / IOP_PRODUCTS_PER_BYTE);
 }
 
-int64_t iop_column_blocks(const iop_call *call, double work, int64_t others, int64_t columns, int64_t widest) {
+/* An engine outruns the memory behind the second-level cache, so it needs blocks of about a square to stay fed. */
+iop_widths iop_block_widths(const iop_word_engine *engine, int64_t block_rows) {
+    if (!engine) return (iop_widths){1, IOP_GEMM_MAX_COLUMNS};
+    const int64_t widest =
+        iop_min(IOP_GEMM_MAX_COLUMNS, iop_max(2 * IOP_COLUMN_UNIT, engine->block_elements / block_rows));
+    return (iop_widths){iop_min(block_rows, widest), widest};
+}
+
+int64_t iop_column_blocks(const iop_call *call, double work, int64_t others, int64_t columns, iop_widths widths) {
     const int64_t threads = iop_useful_threads(call, work), units = iop_ceil_div(columns, IOP_COLUMN_UNIT);
     const int64_t rounds = (int64_t)fmin(TASKS_PER_THREAD, ceil(work / (double)(WORTHWHILE_TASK_BYTES * threads)));
-    const int64_t wanted = threads == 1 ? 1 : iop_ceil_div(threads * rounds, others);
-    const int64_t needed = iop_ceil_div(units, widest / IOP_COLUMN_UNIT);
+    const int64_t most = iop_max(iop_ceil_div(threads, others), columns / widths.narrowest);
+    const int64_t wanted = threads == 1 ? 1 : iop_min(most, iop_ceil_div(threads * rounds, others));
+    const int64_t needed = iop_ceil_div(units, widths.widest / IOP_COLUMN_UNIT);
     return iop_min(units, iop_round_up(iop_max(wanted, needed), iop_min(threads, wanted)));
 }
 
@@ -21,14 +30,25 @@ iop_span iop_column_block(int64_t columns, int64_t blocks, int64_t index) {
     return (iop_span){first, iop_min((each + (index < longer)) * IOP_COLUMN_UNIT, columns - first)};
 }
 
-iop_product_plan iop_plan_product(const iop_call *call, const iop_weight *weight, int64_t rows) {
-    iop_product_plan p = {
-        .weight = weight, .method = iop_gemm_method_for(iop_cpu_of(call), weight, rows), .rows = rows};
-    p.block_rows = iop_gemm_block_rows(p.method, rows, weight->columns);
-    p.row_blocks = iop_ceil_div(rows, p.block_rows);
+/* Lower than the engine would like, where the threads would otherwise make the blocks much taller than wide. */
+static int64_t block_rows_for(const iop_call *call, const iop_product_plan *p) {
+    const iop_word_engine *engine = iop_engine_of(iop_cpu_of(call), p->method);
+    int64_t rows = iop_gemm_block_rows(iop_cpu_of(call), p->method, p->rows, p->weight->columns);
+    if (!engine) return rows;
+    const int64_t share = p->rows * p->weight->matrices * p->weight->rows / iop_useful_threads(call, p->work);
+    while (rows * rows > 4 * share && rows >= 4 * engine->tile_rows)
+        rows = iop_round_up(rows / 2, engine->tile_rows);
+    return rows;
+}
+
+iop_product_plan iop_plan_product(const iop_call *call, const iop_weight *weight, iop_gemm_method method,
+                                  int64_t rows) {
+    iop_product_plan p = {.weight = weight, .method = method, .rows = rows};
     p.work = iop_product_work(weight, weight->matrices, rows);
-    p.column_blocks =
-        iop_column_blocks(call, p.work, p.row_blocks * weight->matrices, weight->rows, IOP_GEMM_MAX_COLUMNS);
+    p.block_rows = block_rows_for(call, &p);
+    p.row_blocks = iop_ceil_div(rows, p.block_rows);
+    p.column_blocks = iop_column_blocks(call, p.work, p.row_blocks * weight->matrices, weight->rows,
+                                        iop_block_widths(iop_engine_of(iop_cpu_of(call), method), p.block_rows));
     p.tasks = weight->matrices * p.column_blocks * p.row_blocks;
     return p;
 }
@@ -46,9 +66,12 @@ iop_gemm_block iop_product_block(const iop_product_plan *plan, int64_t task, iop
                             .columns = columns.count};
 }
 
-void iop_set_block_rows(iop_gemm_block *block, const iop_rows *x, int64_t first, const void **list) {
-    for (int64_t row = 0; row < block->rows; row++)
+void iop_set_block_rows(iop_gemm_block *block, const iop_rows *x, const iop_operand *operand, int64_t first,
+                        const void **list) {
+    for (int64_t row = 0; !iop_takes_engine(block->method) && row < block->rows; row++)
         list[row] = iop_row_of(x, first + row);
+    block->operand = operand;
+    block->first_row = first;
     block->x = list;
     block->x_dtype = x->dtype;
 }

@@ -16,8 +16,17 @@ typedef struct iop_span {
 /* In the bytes of runner.h, for `rows` rows and this many of the weight's matrices. */
 double iop_product_work(const iop_weight *weight, int64_t matrices, int64_t rows);
 
-/* Into how many blocks of at most `widest` to cut the columns, given that the rows and matrices make `others` tasks. */
-int64_t iop_column_blocks(const iop_call *call, double work, int64_t others, int64_t columns, int64_t widest);
+/* Limits on the width of blocks. */
+typedef struct iop_widths {
+    int64_t narrowest; /* unless threads would go idle */
+    int64_t widest;
+} iop_widths;
+
+/* `engine` may be NULL. */
+iop_widths iop_block_widths(const iop_word_engine *engine, int64_t block_rows);
+
+/* Into how many blocks to cut the columns, given that the rows and matrices make `others` tasks. */
+int64_t iop_column_blocks(const iop_call *call, double work, int64_t others, int64_t columns, iop_widths widths);
 
 iop_span iop_column_block(int64_t columns, int64_t blocks, int64_t index);
 
@@ -33,13 +42,15 @@ typedef struct iop_product_plan {
     double work;
 } iop_product_plan;
 
-iop_product_plan iop_plan_product(const iop_call *call, const iop_weight *weight, int64_t rows);
+iop_product_plan iop_plan_product(const iop_call *call, const iop_weight *weight, iop_gemm_method method, int64_t rows);
 
 /* A task's block, and in `rows` which rows it is. The caller fills in the block's x. */
 iop_gemm_block iop_product_block(const iop_product_plan *plan, int64_t task, iop_span *rows);
 
-/* Points the block at consecutive rows, through `list`, which has room for IOP_GEMM_MAX_ROWS. */
-void iop_set_block_rows(iop_gemm_block *block, const iop_rows *x, int64_t first, const void **list);
+/* Points the block at consecutive rows: of `operand` if its method has an engine, else of x, through `list`, which has
+ * room for IOP_GEMM_MAX_ROWS. */
+void iop_set_block_rows(iop_gemm_block *block, const iop_rows *x, const iop_operand *operand, int64_t first,
+                        const void **list);
 
 /* Copies a block's sums to its columns of f32 rows. */
 void iop_copy_sums(const iop_gemm_block *block, const float *sums, float *rows, int64_t stride);

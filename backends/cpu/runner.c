@@ -37,8 +37,9 @@ static bool run_on_openmp(int32_t threads, void *job, const iop_phase *phases, i
 #pragma omp parallel num_threads(threads)
     {
         const int32_t worker = omp_get_thread_num(), team = omp_get_num_threads();
-        for (int32_t i = 0; i < count; i++) {
-            if (i > 0) {
+        for (int32_t i = 0, started = 0; i < count; i++) {
+            if (phases[i].tasks == 0) continue;
+            if (started++) {
 #pragma omp barrier
             }
             for (int64_t task = worker; task < phases[i].tasks;) {

@@ -14,7 +14,7 @@
 
 typedef struct iop_phase {
     iop_task_fn *run;
-    int64_t tasks; /* independent, and started roughly in order */
+    int64_t tasks; /* independent, and started roughly in order; a phase without any costs nothing */
 } iop_phase;
 
 /* Runs each phase after all of the one before. Worker numbers are below call->threads. If `useful_threads` is 1,

@@ -16,18 +16,30 @@ typedef struct problem {
     int32_t bias[OUTPUTS];
 } problem;
 
-static void check_block(const test_env *env, const problem *p, const iop_gemm_block *block) {
+static iop_gemm_scratch take_memory(const iop_cpu *cpu, const problem *p, iop_arena *arena, void **converted) {
+    *converted = iop_take(arena, p->rows * iop_operand_row_bytes(cpu, p->depth), 1);
+    return iop_take_gemm_scratch(cpu, arena, p->rows, p->depth);
+}
+
+static void check_block(const test_env *env, const problem *p, iop_gemm_block *block) {
     iop_isa_choice isa;
     EXPECT_OK(iop_choose_isa(iop_this_machine(), env->isa, &isa));
-    iop_cpu cpu = {0};
+    iop_cpu cpu = {.batch_invariant = block->sum_bias != NULL}; /* which takes even few rows to an engine */
     iop_kernels_init(&cpu.kernels, isa.features);
     iop_quantised_kernels_init(&cpu.quantised, isa.features);
     iop_arena arena = {0};
-    iop_take_gemm_scratch(&arena, p->rows, p->depth);
+    void *converted;
+    take_memory(&cpu, p, &arena, &converted);
     guarded memory = guarded_alloc((size_t)arena.used, GUARD_AFTER);
     arena = (iop_arena){(char *)memory.bytes, 0};
-    const iop_gemm_scratch scratch = iop_take_gemm_scratch(&arena, p->rows, p->depth);
+    const iop_gemm_scratch scratch = take_memory(&cpu, p, &arena, &converted);
+    block->method = iop_gemm_method_for(&cpu, block->weight, (iop_gemm_input){.dtype = IOP_I8}, p->rows);
+    const iop_operand operand = iop_operand_for(&cpu, block->method, converted, p->rows, p->depth);
+    for (int64_t row = 0; operand.engine && row < p->rows; row++)
+        iop_convert_row(&operand, row, IOP_I8, block->x[row]);
+    block->operand = &operand;
     iop_gemm(&cpu, block, &scratch);
+    block->operand = NULL;
     for (int64_t row = 0; row < p->rows; row++) {
         for (int64_t i = 0, n = block->first_column; i < block->columns; i++, n++) {
             int64_t sum = block->sum_bias ? p->bias[n] : 0;
@@ -94,9 +106,9 @@ static void random_sums_are_exact(const test_env *env) {
     }
 }
 
-/* The sums pass 2^31, and the most negative bias brings them back to where a float shows every unit. */
-static void sums_beyond_32_bits_are_exact(const test_env *env) {
-    problem p = start_problem(2, 131073);
+/* The most negative bias brings the sums back to where a float shows every unit. */
+static void check_largest_sums(const test_env *env, int64_t depth) {
+    problem p = start_problem(2, depth);
     memset(p.x, -128, (size_t)(p.rows * p.depth));
     memset(p.weight, -128, (size_t)(OUTPUTS * p.depth));
     for (int n = 0; n < OUTPUTS; n++) {
@@ -104,6 +116,12 @@ static void sums_beyond_32_bits_are_exact(const test_env *env) {
         p.bias[n] = n % 2 ? INT32_MAX : INT32_MIN + n + 1;
     }
     check_and_free(env, &p, 0, OUTPUTS);
+}
+
+/* They reach 2^31 at the second depth. */
+static void sums_beyond_32_bits_are_exact(const test_env *env) {
+    for (int64_t depth = 131071; depth <= 131073; depth++)
+        check_largest_sums(env, depth);
 }
 
 int main(int argc, char **argv) {

@@ -34,14 +34,14 @@ static void clear_padding_rows(const iop_attention_args *a) {
 }
 
 static iop_status answer(iop_attention_plan plan, const char *name, iop_op_info *info) {
-    return iop_answer(plan.call, info, name, plan.shared_bytes, iop_attend_scratch_bytes(&plan));
+    return iop_answer_for(plan.call, info, name, plan.engine, plan.shared_bytes, iop_attend_scratch_bytes(&plan));
 }
 
 static iop_status run(iop_attention_plan plan) {
     iop_plan_attention(&plan);
     const iop_phase phases[] = {{iop_attend, plan.task_count},
                                 {merge_pieces, plan.split_unit_count * merge_tasks_per_unit(&plan)}};
-    iop_run_phases(plan.call, plan.threads, &plan, phases, plan.split_unit_count ? 2 : 1);
+    iop_run_phases(plan.call, plan.threads, &plan, phases, IOP_COUNT(phases));
     clear_padding_rows(plan.a);
     return IOP_OK;
 }

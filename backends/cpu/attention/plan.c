@@ -2,10 +2,9 @@
 
 #include <stdlib.h>
 
-#define MOST_ROWS INT64_C(192)
+#include "cpu/words/engine.h"
+
 #define LEAST_ROWS INT64_C(48)
-#define UNIT_FLOATS INT64_C(49152) /* a unit's queries and results together stay in the second-level cache */
-#define TILE_ROWS 6
 #define MOST_ROWS_IN_PLACE 10
 #define TASKS_PER_THREAD 12
 #define LEAST_TASKS_PER_THREAD 2
@@ -13,6 +12,20 @@
 #define PARTIALS_PER_THREAD 16
 #define ROW_PADDING 16 /* keeps rows out of each other's cache sets */
 #define LOAD_COST 4    /* reading a key takes about as long as this many rows' products with it */
+
+#define LEAST_PAIRED_ROWS 128 /* that repay packing a key */
+#define LEAST_UNITS_PER_THREAD 4
+#define LEAST_PREFILL_TOKENS 128 /* beyond one for each sequence, which make a batch of decodes a mixed one */
+#define LONG_SEGMENT_ROWS 256    /* of a sequence: with this many, an engine would notice merging short segments */
+
+/* A unit's queries and results together stay in the second-level cache. */
+typedef struct unit_limits {
+    int64_t most_rows;
+    int64_t floats;
+    int64_t rows_bound; /* on the rows that a unit has however long they are */
+} unit_limits;
+
+static const unit_limits vector_limits = {192, 49152, LEAST_ROWS}, paired_limits = {512, 147456, 2 * LEAST_ROWS};
 
 static iop_kv_source source_of(const iop_tensor *tensor, bool headless) {
     const int32_t heads = tensor->rank - 2;
@@ -22,14 +35,43 @@ static iop_kv_source source_of(const iop_tensor *tensor, bool headless) {
                            tensor->shape[heads] > 1 ? tensor->strides[heads] * bytes : 0};
 }
 
-static int64_t rows_per_unit(const iop_attention_plan *plan) {
-    const int64_t fitting = UNIT_FLOATS / (plan->key_size + plan->value_size) / TILE_ROWS * TILE_ROWS;
-    return iop_max(LEAST_ROWS, iop_min(MOST_ROWS, fitting));
+static int64_t tile_rows(const iop_attention_plan *plan, bool paired) {
+    return paired ? plan->engine->tile_rows : plan->k->tile_rows;
+}
+
+static int64_t rows_per_unit(const iop_attention_plan *plan, bool paired) {
+    const unit_limits *limits = paired ? &paired_limits : &vector_limits;
+    int64_t rows = iop_min(limits->most_rows, limits->floats / (plan->key_size + plan->value_size));
+    if (paired && plan->call->threads > 1) {
+        const int64_t all_rows = plan->a->q.shape[0] * plan->a->q.shape[1];
+        rows = iop_min(rows, iop_max(LEAST_PAIRED_ROWS, all_rows / (LEAST_UNITS_PER_THREAD * plan->call->threads)));
+    }
+    const int64_t tile = tile_rows(plan, paired);
+    return iop_max(iop_round_up(LEAST_ROWS, tile), rows / tile * tile);
+}
+
+static const unit_limits *widest_limits(const iop_attention_plan *plan) {
+    return plan->may_pair ? &paired_limits : &vector_limits;
 }
 
 /* A bound on a unit's floats in rows of this stride that, unlike rows_per_unit, never falls as a size grows. */
 static int64_t floats_bound(const iop_attention_plan *plan, int64_t stride) {
-    return iop_min(plan->most_rows * stride, iop_max(UNIT_FLOATS + MOST_ROWS * 2 * ROW_PADDING, LEAST_ROWS * stride));
+    const unit_limits *limits = widest_limits(plan);
+    return iop_min(plan->most_rows * stride,
+                   iop_max(limits->floats + limits->most_rows * 2 * ROW_PADDING, limits->rows_bound * stride));
+}
+
+/* From the types and sizes alone, since the query names the kernel. */
+static void choose_engine(iop_attention_plan *plan) {
+    const iop_cpu *cpu = iop_cpu_of(plan->call);
+    const iop_attention_args *a = plan->a;
+    const iop_word_engine *pairs = &plan->k->words.pairs;
+    plan->may_pair = iop_may_pair(cpu, plan->latent ? plan->latent->q_rope.dtype : a->q.dtype) &&
+                     iop_may_pair(cpu, plan->keys.tensor->dtype) && iop_may_pair(cpu, plan->values.tensor->dtype);
+    const int64_t tokens = a->q.shape[0], sequences = a->q_starts.shape[0] - 1;
+    if (plan->may_pair && (cpu->batch_invariant || tokens * plan->group >= pairs->least_queries * sequences ||
+                           tokens - sequences >= LEAST_PREFILL_TOKENS))
+        plan->engine = pairs;
 }
 
 iop_attention_plan iop_size_attention(const iop_call *call, const iop_attention_args *a,
@@ -53,9 +95,11 @@ iop_attention_plan iop_size_attention(const iop_call *call, const iop_attention_
     plan.value_size = latent ? plan.keys.size : plan.values.size;
     const int64_t tokens = a->q.shape[0], all_rows = tokens * a->q.shape[1];
     plan.group = a->q.shape[1] / plan.key_heads;
-    plan.most_rows = iop_min(MOST_ROWS, all_rows);
+    choose_engine(&plan);
+    plan.most_rows = iop_min(widest_limits(&plan)->most_rows, all_rows);
     plan.query_stride = iop_round_up(plan.key_size, IOP_DOT_DEPTH) + ROW_PADDING;
     plan.query_floats = floats_bound(&plan, plan.query_stride);
+    if (plan.may_pair) plan.query_floats += plan.most_rows * ROW_PADDING; /* for very short rows in whole steps */
     plan.out_stride = iop_round_up(plan.value_size, IOP_PANEL_COLUMNS) + ROW_PADDING;
     plan.partial_floats = floats_bound(&plan, plan.out_stride);
     plan.most_partials =
@@ -104,19 +148,37 @@ static double work_of(const iop_attention_plan *plan, const iop_unit *unit) {
     return work_per_key(plan, unit) * (double)(unit->end_key - unit->first_key);
 }
 
+/* The rows with which a sequence is paired. An engine that the query has named runs, for the longest sequences if for
+ * no others. */
+static int64_t least_paired_rows(const iop_attention_plan *plan) {
+    if (!plan->engine) return INT64_MAX;
+    if (iop_cpu_of(plan->call)->batch_invariant) return 1;
+    const iop_tensor *starts = &plan->a->q_starts;
+    int64_t longest = 0;
+    for (int64_t index = 0; index + 1 < starts->shape[0]; index++)
+        longest = iop_max(longest, iop_index_at(starts, index + 1) - iop_index_at(starts, index));
+    return iop_min(plan->engine->least_queries, longest * plan->group);
+}
+
 /* One unit for each block of rows, still with all heads. Later tokens see more keys, so theirs come first. */
 static int64_t cut_rows(const iop_attention_plan *plan) {
+    const int64_t least_paired = least_paired_rows(plan);
     iop_unit *unit = plan->units;
     for (int64_t index = 0; index + 1 < plan->a->q_starts.shape[0]; index++) {
         const iop_sequence sequence = iop_sequence_at(plan->a, index);
         const int64_t rows = sequence.q_len * plan->group;
         if (rows == 0) continue;
-        const int64_t each = iop_round_up(iop_ceil_div(rows, iop_ceil_div(rows, rows_per_unit(plan))), TILE_ROWS);
+        const bool paired = rows >= least_paired;
+        const bool long_segments = paired && rows >= LONG_SEGMENT_ROWS && !iop_cpu_of(plan->call)->batch_invariant;
+        const int64_t blocks = iop_ceil_div(rows, rows_per_unit(plan, paired));
+        const int64_t each = iop_round_up(iop_ceil_div(rows, blocks), tile_rows(plan, paired));
         for (int64_t first = (rows - 1) / each * each; first >= 0; first -= each, unit++) {
             *unit = (iop_unit){.sequence = sequence,
                                .first_row = first,
                                .rows = iop_min(each, rows - first),
-                               .heads = plan->key_heads};
+                               .heads = plan->key_heads,
+                               .paired = paired,
+                               .segment_keys = long_segments ? WORTHWHILE_KEYS : IOP_SEGMENT_KEYS};
             find_keys(plan, unit);
         }
     }
@@ -126,7 +188,7 @@ static int64_t cut_rows(const iop_attention_plan *plan) {
 /* Heads that lie side by side in memory are best read together, as far as there is other work for the threads. */
 static int64_t heads_per_unit(const iop_attention_plan *plan, const iop_unit *unit, int64_t segments) {
     const bool side_by_side = llabs(plan->keys.head_bytes) < llabs(plan->keys.row_bytes);
-    const int64_t most = side_by_side ? iop_max(1, rows_per_unit(plan) / unit->rows) : 1;
+    const int64_t most = side_by_side ? iop_max(1, rows_per_unit(plan, unit->paired) / unit->rows) : 1;
     const int64_t wanted_groups = plan->threads > 1 ? iop_ceil_div(2 * plan->threads, segments) : 1;
     return iop_ceil_div(plan->key_heads, iop_max(wanted_groups, iop_ceil_div(plan->key_heads, most)));
 }
@@ -135,7 +197,7 @@ static int64_t heads_per_unit(const iop_attention_plan *plan, const iop_unit *un
 static int64_t cut_heads(const iop_attention_plan *plan, int64_t count) {
     int64_t segments = 0, total = 0;
     for (int64_t i = 0; i < count; i++)
-        segments += count_pieces(&plan->units[i], IOP_SEGMENT_KEYS);
+        segments += count_pieces(&plan->units[i], plan->units[i].segment_keys);
     for (int64_t i = 0; i < count; i++)
         total += iop_ceil_div(plan->key_heads, heads_per_unit(plan, &plan->units[i], segments));
     for (int64_t i = count - 1, end = total; i >= 0; i--) {
@@ -159,7 +221,7 @@ static bool is_too_short(const iop_attention_plan *plan, const iop_unit *unit, d
 static void cut_keys(iop_attention_plan *plan, int64_t count, double work) {
     int64_t partials = 0;
     for (iop_unit *unit = plan->units; unit < plan->units + count; unit++) {
-        unit->piece_keys = IOP_SEGMENT_KEYS;
+        unit->piece_keys = unit->segment_keys;
         while ((unit->pieces = count_pieces(unit, unit->piece_keys)) > 1 &&
                (is_too_short(plan, unit, work) || partials + unit->pieces > plan->most_partials))
             unit->piece_keys *= 2;

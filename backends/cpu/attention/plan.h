@@ -10,7 +10,7 @@
 #include "common/visibility.h"
 #include "cpu/driver.h"
 
-#define IOP_SEGMENT_KEYS INT64_C(256)
+#define IOP_SEGMENT_KEYS INT64_C(256) /* at least */
 
 /* A key head's rows run by token, then by query head. In a unit, each key head's follow those of the one before. */
 typedef struct iop_unit {
@@ -21,6 +21,8 @@ typedef struct iop_unit {
     int64_t heads;
     int64_t first_key; /* no row sees a key outside these */
     int64_t end_key;
+    bool paired;           /* it runs on the plan's engine */
+    int64_t segment_keys;  /* follows from the sequence, not from the threads */
     int64_t pieces;        /* tasks; if more than one, they leave partial results to merge */
     int64_t piece_keys;    /* a power of two of segments; pieces begin at its multiples */
     int64_t first_partial; /* where those results are */
@@ -51,7 +53,9 @@ typedef struct iop_attention_plan {
     int64_t key_size;
     int64_t value_size;
     int64_t key_heads;
-    int64_t group; /* query heads for each key head */
+    int64_t group;                 /* query heads for each key head */
+    bool may_pair;                 /* by the types */
+    const iop_word_engine *engine; /* NULL unless the sizes too speak for it */
 
     /* Bounds that follow from the sizes alone, and grow with them. */
     int64_t most_rows; /* of a unit, over all its heads */
@@ -103,6 +107,19 @@ static inline iop_row_place iop_place_of_row(const iop_attention_plan *plan, con
     const int64_t key_head = unit->first_head + row / unit->rows, in_sequence = unit->first_row + row % unit->rows;
     return (iop_row_place){unit->sequence.first_token + in_sequence / plan->group,
                            key_head * plan->group + in_sequence % plan->group, key_head};
+}
+
+static inline const void *iop_query_at(const iop_tensor *q, iop_row_place place) {
+    return iop_at(q, place.token * q->strides[0] + place.head * q->strides[1]);
+}
+
+/* `scale` times the factors of 8-bit keys and queries that all keys share. They leave out a latent key's rotary part.
+ */
+static inline double iop_key_factor(const iop_attention_plan *plan, iop_row_place place, double scale) {
+    const iop_attention_args *a = plan->a;
+    if (a->k_scale.rank == 1) scale *= iop_float_at(&a->k_scale, iop_scale_offset(&a->k_scale, 0, place.key_head));
+    if (a->q.dtype == IOP_I8) scale /= iop_float_at(&plan->latent->q_latent_scale, place.head);
+    return scale;
 }
 
 #endif

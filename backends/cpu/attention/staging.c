@@ -37,6 +37,11 @@ static void stage_rows(const iop_kernels *k, const iop_kv_source *source, uint64
     }
 }
 
+void iop_join_pieces(const iop_step *step, const iop_kv_source *source, uint64_t seen, const void **rows) {
+    stage_rows(step->plan->k, source, seen, &(staging_area){step->scratch.keys, source->size, source->tensor->dtype}, 0,
+               rows);
+}
+
 void iop_stage_head(const iop_step *step, const iop_tile *tile, int64_t head, iop_staged *s) {
     const iop_attention_plan *plan = step->plan;
     const iop_step_method *m = &step->method;
@@ -52,10 +57,6 @@ void iop_stage_head(const iop_step *step, const iop_tile *tile, int64_t head, io
     s->panels = iop_pack_panels(plan->k, m->key_dtype, plan->key_size, columns, s->keys, step->scratch.panels);
 }
 
-static int64_t stored_bytes(const iop_kv_source *source) {
-    return source->size * iop_element_bytes(source->tensor->dtype);
-}
-
 /* Keys are prefetched during the first product and values during the second. Latent rows are most of the bytes, so they
  * are shared between the two, and their short rotary parts are asked for at once. */
 void iop_find_upcoming(const iop_attention_plan *plan, const iop_tile *tile, int64_t head, iop_staged *s) {
@@ -66,7 +67,7 @@ void iop_find_upcoming(const iop_attention_plan *plan, const iop_tile *tile, int
     for (int key = 0; plan->latent && key < IOP_KEY_TILE; key++)
         __builtin_prefetch(s->upcoming[IOP_KEY_TILE + key]);
     const int64_t first_count = plan->latent ? IOP_KEY_TILE / 2 : IOP_KEY_TILE;
-    s->during_scores = (iop_upcoming){s->upcoming, first_count, stored_bytes(&plan->keys)};
+    s->during_scores = (iop_upcoming){s->upcoming, first_count, iop_stored_bytes(&plan->keys)};
     s->during_values = (iop_upcoming){s->upcoming + first_count, first_count,
-                                      stored_bytes(plan->latent ? &plan->keys : &plan->values)};
+                                      iop_stored_bytes(plan->latent ? &plan->keys : &plan->values)};
 }

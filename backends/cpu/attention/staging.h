@@ -19,6 +19,13 @@ static inline int64_t iop_staged_stride(int64_t size) {
     return iop_round_up(size, 2 * IOP_PANEL_COLUMNS) + IOP_PANEL_COLUMNS;
 }
 
+static inline int64_t iop_stored_bytes(const iop_kv_source *source) {
+    return source->size * iop_element_bytes(source->tensor->dtype);
+}
+
+/* Copies the seen rows of an NZ cache, each into one piece, and points `rows` at the copies. */
+void iop_join_pieces(const iop_step *step, const iop_kv_source *source, uint64_t seen, const void **rows);
+
 void iop_stage_head(const iop_step *step, const iop_tile *tile, int64_t head, iop_staged *s);
 
 /* Notes the memory of the head that is staged next, whose tile need not exist. */

@@ -96,14 +96,23 @@ static void locate_keys(const iop_tile_reader *reader, iop_tile *tile) {
     }
 }
 
-void iop_find_tile(const iop_tile_reader *reader, int64_t key, int64_t end, iop_tile *tile) {
+static bool find_tile(const iop_tile_reader *reader, int64_t key, int64_t end, iop_tile *tile) {
     tile->seen = 0;
     for (tile->first_key = key - key % IOP_KEY_TILE; tile->first_key < end; tile->first_key += IOP_KEY_TILE) {
         find_masks(reader, tile);
         if (tile->seen) {
             locate_keys(reader, tile);
-            return;
+            return true;
         }
+    }
+    return false;
+}
+
+void iop_find_tiles(const iop_tile_reader *reader, int64_t key, int64_t end, int64_t most, iop_tile_run *run) {
+    for (run->count = 0; run->count < most && find_tile(reader, key, end, &run->tiles[run->count]); run->count++) {
+        const int64_t found = run->tiles[run->count].first_key;
+        end = iop_min(end, (found | (most * IOP_KEY_TILE - 1)) + 1);
+        key = found + IOP_KEY_TILE;
     }
 }
 

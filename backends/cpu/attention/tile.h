@@ -17,6 +17,14 @@ typedef struct iop_tile {
     const void *rows[3 * IOP_KEY_TILE];
 } iop_tile;
 
+#define IOP_MOST_RUN_TILES (IOP_SEGMENT_KEYS / IOP_KEY_TILE)
+
+/* The tiles that one step takes. */
+typedef struct iop_tile_run {
+    iop_tile *tiles;
+    int64_t count;
+} iop_tile_run;
+
 typedef struct iop_tile_reader {
     const iop_attention_plan *plan;
     const iop_unit *unit;
@@ -29,8 +37,9 @@ typedef struct iop_tile_reader {
 /* Fills `views`, which has room for the unit's tokens. */
 iop_tile_reader iop_start_reading(const iop_attention_plan *plan, const iop_unit *unit, iop_view *views, bool spread);
 
-/* The first tile that some row sees, from the one that holds `key` up to the key `end`. */
-void iop_find_tile(const iop_tile_reader *reader, int64_t key, int64_t end, iop_tile *tile);
+/* The first tile that some row sees, from the one that holds `key` up to the key `end`; and any others that some row
+ * sees before the next multiple of `most` tiles, a power of two. Without any, the first tile's `seen` is 0. */
+void iop_find_tiles(const iop_tile_reader *reader, int64_t key, int64_t end, int64_t most, iop_tile_run *run);
 
 /* One head's rows, given the first head's. */
 void iop_rows_of_head(const iop_kv_source *source, const void *const *first_head, int64_t head, const void **rows);

@@ -9,6 +9,7 @@
 #define STREAMING_BYTES INT64_C(8192) /* read in one pass over the results, and prefetched meanwhile */
 
 iop_step_method iop_step_method_for(const iop_attention_plan *plan, const iop_unit *unit) {
+    if (unit->paired) return (iop_step_method){0};
     const int32_t key_dtype = plan->keys.tensor->dtype, value_dtype = plan->values.tensor->dtype;
     const int64_t sequence_rows = unit->sequence.q_len * plan->group;
     iop_step_method m = {.keys_in_place = iop_reads_keys_in_place(plan, &unit->sequence)};
@@ -117,7 +118,7 @@ static void stream_tile(const iop_step *step, const iop_tile *tile) {
     while (keys < IOP_KEY_TILE && 2 * keys * key_bytes <= STREAMING_BYTES)
         keys *= 2;
 
-    iop_band band = {.heads = unit->heads, .rows = unit->rows, .scores = step->scratch.scores};
+    iop_band band = {.heads = unit->heads, .rows = unit->rows, .tiles = 1, .scores = step->scratch.scores};
     iop_product scores = score_product(step, &band, tile->seen);
     scores.b_rows = tile->rows;
     scores.ahead = tile->rows + keys;
@@ -125,7 +126,7 @@ static void stream_tile(const iop_step *step, const iop_tile *tile) {
     for (band.heads = 1; band.head < unit->heads; band.head++, band.scores += unit->rows * IOP_KEY_TILE)
         iop_weigh_keys(step, tile, &band);
 
-    band = (iop_band){.heads = unit->heads, .rows = unit->rows, .scores = step->scratch.scores};
+    band = (iop_band){.heads = unit->heads, .rows = unit->rows, .tiles = 1, .scores = step->scratch.scores};
     bool same_masks = true;
     for (int64_t row = 0; row < unit->rows; row++)
         same_masks &= tile->masks[row] == tile->seen;
@@ -147,12 +148,6 @@ static void stream_tile(const iop_step *step, const iop_tile *tile) {
     }
 }
 
-/* The band's share of the upcoming rows. */
-static iop_upcoming share_of(const iop_step *step, const iop_band *band, const iop_upcoming *all) {
-    const int64_t rows = step->unit->rows, first = all->count * band->row / rows;
-    return (iop_upcoming){all->runs + first, all->count * (band->row + band->rows) / rows - first, all->bytes};
-}
-
 static void attend_band(const iop_step *step, const iop_tile *tile, const iop_staged *s, const iop_band *band) {
     const iop_attention_plan *plan = step->plan;
     const uint64_t *masks = tile->masks + band->row;
@@ -164,7 +159,7 @@ static void attend_band(const iop_step *step, const iop_tile *tile, const iop_st
     if (!seen_by_any) return;
 
     iop_product scores = score_product(step, band, seen_by_any);
-    scores.upcoming = share_of(step, band, &s->during_scores);
+    scores.upcoming = iop_share_of(&s->during_scores, band->row, band->rows, step->unit->rows);
     if (step->method.keys_in_place) {
         scores.b_rows = s->keys;
         plan->k->multiply_transposed(&scores);
@@ -176,7 +171,7 @@ static void attend_band(const iop_step *step, const iop_tile *tile, const iop_st
 
     iop_product values = value_product(step, band, plan->latent ? s->keys : s->values);
     if (seen_by_all == IOP_ALL_KEYS) {
-        values.upcoming = share_of(step, band, &s->during_values);
+        values.upcoming = iop_share_of(&s->during_values, band->row, band->rows, step->unit->rows);
         plan->k->multiply_rows(&values);
     } else {
         add_masked_values(plan->k, &values, masks);
@@ -198,7 +193,7 @@ void iop_attend_to_tile(const iop_step *step, iop_tile *tile, const iop_tile *ne
         iop_find_upcoming(step->plan, last ? next : tile, last ? 0 : head + 1, &s);
         for (int64_t row = 0, rows; row < unit->rows; row += rows) {
             rows = unit->rows - row < BAND_ROWS + 2 * RAGGED_ROWS ? unit->rows - row : BAND_ROWS;
-            attend_band(step, tile, &s, &(iop_band){head, 1, row, rows, step->scratch.scores});
+            attend_band(step, tile, &s, &(iop_band){head, 1, row, rows, 1, step->scratch.scores});
         }
     }
 }

@@ -24,13 +24,23 @@ typedef struct iop_step_scratch {
     void *panels;
 } iop_step_scratch;
 
+/* For paired_step.h. */
+typedef struct iop_paired_scratch {
+    float *scores;
+    void *weights;
+    char *keys;
+    char *values;
+} iop_paired_scratch;
+
 typedef struct iop_step {
     const iop_attention_plan *plan;
     const iop_unit *unit;
     iop_step_method method;
     iop_step_scratch scratch;
+    iop_paired_scratch paired;
+    iop_word_session *session;
     const iop_view *views;
-    const float *queries; /* rows of plan->query_stride */
+    const float *queries; /* rows of plan->query_stride, unless the unit is paired */
     float *partial;
 } iop_step;
 

@@ -1,12 +1,13 @@
 /* A query head's rope, and its absorption: the product of its plain values with w_uk, or with w_uk_t. */
 #include "cpu/mla/preprocess.h"
 
-#define FEW_ROWS 6 /* that wait on memory rather than on arithmetic */
+#define FEW_ROWS 6                               /* that wait on memory rather than on arithmetic */
+#define PAIRED_DEPTH (INT64_C(2) * IOP_KEY_TILE) /* bf16 values in the room of IOP_KEY_TILE floats */
 
 typedef struct buffers {
     float *plain; /* [batch, IOP_KEY_TILE] */
     float *sums;  /* [batch, sum_stride] */
-    char *padded; /* rows of w_uk, if they are not whole sixteens */
+    char *padded; /* rows of w_uk, if they are not whole sixteens or an engine reads them */
 } buffers;
 
 static int64_t sum_stride(const iop_mla_preprocessing *p) {
@@ -14,7 +15,7 @@ static int64_t sum_stride(const iop_mla_preprocessing *p) {
 }
 
 static buffers take_buffers(const iop_mla_preprocessing *p, iop_arena *arena) {
-    const int64_t tokens = iop_min(IOP_GEMM_MAX_ROWS, p->a->x.shape[0]);
+    const int64_t tokens = p->batch_tokens;
     buffers b;
     b.plain = iop_take_floats(arena, tokens * IOP_KEY_TILE);
     b.sums = iop_take_floats(arena, tokens * sum_stride(p));
@@ -22,10 +23,29 @@ static buffers take_buffers(const iop_mla_preprocessing *p, iop_arena *arena) {
     return b;
 }
 
+static void *take_operand(const iop_mla_preprocessing *p, iop_arena *arena) {
+    return iop_take(arena, p->batch_tokens * iop_operand_row_bytes(iop_cpu_of(p->call), p->plain), 1);
+}
+
+static iop_gemm_scratch take_gemm_scratch(const iop_mla_preprocessing *p, iop_arena *arena) {
+    return iop_take_gemm_scratch(iop_cpu_of(p->call), arena, p->batch_tokens, p->plain);
+}
+
+iop_gemm_method iop_mla_absorption_method(const iop_mla_preprocessing *p, int64_t tokens) {
+    const iop_cpu *cpu = iop_cpu_of(p->call);
+    const iop_mla_preprocess_args *a = p->a;
+    if (iop_present(&a->w_uk_t))
+        return iop_gemm_method_for(cpu, iop_weight_of(&a->w_uk_t), (iop_gemm_input){.dtype = a->x.dtype}, tokens);
+    const bool paired = iop_present(&a->w_uk) && iop_may_pair(cpu, a->x.dtype) && iop_may_pair(cpu, a->w_uk.dtype) &&
+                        (cpu->batch_invariant || tokens >= p->k->words.pairs.least_rows);
+    return paired ? IOP_GEMM_PAIRS : IOP_GEMM_STORED;
+}
+
 int64_t iop_mla_head_scratch_bytes(const iop_mla_preprocessing *p) {
     iop_arena stored = {0}, transposed = {0};
     take_buffers(p, &stored);
-    iop_take_gemm_scratch(&transposed, p->a->x.shape[0], p->plain);
+    take_gemm_scratch(p, &transposed);
+    take_operand(p, &transposed);
     return iop_max(stored.used, transposed.used);
 }
 
@@ -99,6 +119,40 @@ static void absorb_rows(const iop_mla_preprocessing *p, const buffers *b, int64_
     }
 }
 
+/* Adds `depth` rows of w_uk from `first`, on the engine. */
+static void absorb_pairs(const iop_mla_preprocessing *p, const buffers *b, int64_t head, int64_t first, int64_t depth) {
+    const iop_word_kernels *w = &p->k->words;
+    const iop_tensor *w_uk = &p->a->w_uk;
+    const int64_t steps = iop_ceil_div(depth, IOP_PAIR_DEPTH);
+    const void *rows[PAIRED_DEPTH] = {0};
+    for (int64_t i = 0; i < depth; i++)
+        rows[i] = iop_at(w_uk, head * w_uk->strides[0] + (first + i) * w_uk->strides[1]);
+    iop_word_session session;
+    const iop_word_product product = {.rows = p->batch.count,
+                                      .columns = iop_round_up(p->latent, IOP_PANEL_COLUMNS),
+                                      .steps = steps,
+                                      .a = b->plain,
+                                      .a_bytes = IOP_KEY_TILE * (int64_t)sizeof(float),
+                                      .b = b->padded,
+                                      .panel_bytes = steps * IOP_STEP_BYTES,
+                                      .c = b->sums,
+                                      .c_stride = sum_stride(p),
+                                      .accumulate = first > 0,
+                                      .session = &session};
+    for (int64_t index = 0; index < p->batch.count; index++)
+        w->pair_row(IOP_F32, depth, head_of(p, index, head) + first, b->plain + index * IOP_KEY_TILE);
+    for (int64_t step = 0; step < steps; step++) {
+        const int64_t done = step * IOP_PAIR_DEPTH,
+                      ahead = iop_max(0, iop_min(IOP_PAIR_DEPTH, depth - done - IOP_PAIR_DEPTH));
+        const iop_upcoming next = {rows + done + IOP_PAIR_DEPTH, ahead, p->latent * iop_element_bytes(w_uk->dtype)};
+        w->pair_rows(w_uk->dtype, IOP_PAIR_DEPTH, p->latent, rows + done, b->padded + step * IOP_STEP_BYTES,
+                     product.panel_bytes, &next);
+    }
+    iop_begin_session(&w->pairs, &session);
+    w->pairs.multiply(&product);
+    iop_end_session(&w->pairs, &session);
+}
+
 static void *place_in(const iop_tensor *out, int64_t token, int64_t head) {
     return iop_at(out, token * out->strides[0] + head * out->strides[1]);
 }
@@ -116,23 +170,29 @@ static void store_latent(const iop_mla_preprocessing *p, int64_t index, int64_t 
 
 static void absorb(const iop_mla_preprocessing *p, int64_t head, iop_arena *arena) {
     const buffers b = take_buffers(p, arena);
-    for (int64_t first = 0; first < p->plain; first += IOP_KEY_TILE)
-        absorb_rows(p, &b, head, first, iop_min(IOP_KEY_TILE, p->plain - first));
+    const bool paired = iop_takes_engine(p->absorption_method);
+    const int64_t most = paired ? PAIRED_DEPTH : IOP_KEY_TILE;
+    for (int64_t first = 0; first < p->plain; first += most)
+        (paired ? absorb_pairs : absorb_rows)(p, &b, head, first, iop_min(most, p->plain - first));
     for (int64_t index = 0; index < p->batch.count; index++) {
         float *sums = b.sums + index * sum_stride(p);
-        p->k->reorder(p->a->w_uk.dtype, iop_round_up(p->latent, IOP_PANEL_COLUMNS), sums);
+        if (!paired) p->k->reorder(p->a->w_uk.dtype, iop_round_up(p->latent, IOP_PANEL_COLUMNS), sums);
         store_latent(p, index, head, (iop_span){0, p->latent}, sums);
     }
 }
 
 static void absorb_transposed(const iop_mla_preprocessing *p, int64_t head, iop_arena *arena) {
-    const iop_gemm_scratch scratch = iop_take_gemm_scratch(arena, p->a->x.shape[0], p->plain);
+    const iop_gemm_scratch scratch = take_gemm_scratch(p, arena);
+    const iop_operand operand =
+        iop_operand_for(iop_cpu_of(p->call), p->absorption_method, take_operand(p, arena), p->batch.count, p->plain);
+    for (int64_t index = 0; operand.engine && index < p->batch.count; index++)
+        iop_convert_row(&operand, index, IOP_F32, head_of(p, index, head));
     const int64_t tasks = p->absorption.tasks / p->a->q_heads;
     for (int64_t task = head * tasks; task < (head + 1) * tasks; task++) {
         iop_span rows;
         iop_gemm_block block = iop_product_block(&p->absorption, task, &rows);
         const void *list[IOP_GEMM_MAX_ROWS];
-        iop_set_block_rows(&block, &(iop_rows){head_of(p, 0, head), p->up.stride, IOP_F32}, rows.first, list);
+        iop_set_block_rows(&block, &(iop_rows){head_of(p, 0, head), p->up.stride, IOP_F32}, &operand, rows.first, list);
         iop_gemm(iop_cpu_of(p->call), &block, &scratch);
         for (int64_t row = 0; row < rows.count; row++)
             store_latent(p, rows.first + row, head, (iop_span){block.first_column, block.columns},

@@ -3,10 +3,22 @@
 #include "cpu/cache_rows.h"
 #include "cpu/packing.h"
 
-#define BATCH_TOKENS IOP_GEMM_MAX_ROWS
+#define ENGINE_BATCH_TOKENS INT64_C(256) /* with fewer, an engine would wait for the weights */
 
-static void take_projection(iop_arena *shared, int64_t tokens, bool quantised, iop_mla_projection *p) {
-    p->codes = iop_take(shared, quantised ? tokens * p->weight->columns : 0, 1);
+static int64_t even_batch(const iop_mla_preprocessing *p) {
+    const int64_t tokens = p->a->x.shape[0];
+    return iop_ceil_div(tokens, iop_ceil_div(tokens, p->batch_tokens));
+}
+
+static void take_projection(const iop_mla_preprocessing *all, iop_arena *shared, iop_mla_projection *p) {
+    const iop_cpu *cpu = iop_cpu_of(all->call);
+    const iop_mla_preprocess_args *a = all->a;
+    const int64_t tokens = all->batch_tokens, depth = p->weight->columns;
+    const iop_gemm_input input = {a->quant_mode ? IOP_I8 : a->x.dtype, a->activations};
+    p->method = iop_gemm_method_for(cpu, p->weight, input, even_batch(all));
+    p->operand =
+        iop_operand_for(cpu, p->method, iop_take(shared, tokens * iop_operand_row_bytes(cpu, depth), 1), tokens, depth);
+    p->codes = iop_take(shared, a->quant_mode ? tokens * depth : 0, 1);
     p->steps = iop_take_floats(shared, tokens);
     p->stride = iop_round_up(p->weight->rows, 2 * IOP_PANEL_COLUMNS) + IOP_PANEL_COLUMNS;
     p->result = iop_take_floats(shared, tokens * p->stride);
@@ -31,10 +43,13 @@ static iop_mla_preprocessing start_preprocessing(const iop_call *call) {
                .input_offset = &a->q_offset},
     };
     p.plain = p.up.weight->rows / a->q_heads - p.rotary;
-    const int64_t tokens = iop_min(BATCH_TOKENS, a->x.shape[0]);
+    const int64_t tokens =
+        iop_min(iop_has_engines(iop_cpu_of(call)) ? ENGINE_BATCH_TOKENS : IOP_GEMM_MAX_ROWS, a->x.shape[0]);
+    p.batch_tokens = tokens;
+    p.absorption_method = iop_mla_absorption_method(&p, even_batch(&p));
     iop_arena shared = {call->workspace, 0};
-    take_projection(&shared, tokens, a->quant_mode, &p.down);
-    take_projection(&shared, tokens, a->quant_mode, &p.up);
+    take_projection(&p, &shared, &p.down);
+    take_projection(&p, &shared, &p.up);
     p.angles = iop_take_floats(&shared, tokens * p.rotary);
     p.rotated = iop_take(&shared, tokens, sizeof(bool));
     p.shared_bytes = shared.used;
@@ -46,7 +61,7 @@ static int64_t longest_input(const iop_mla_preprocessing *p) {
 }
 
 static iop_gemm_scratch take_gemm_scratch(const iop_mla_preprocessing *p, iop_arena *arena) {
-    return iop_take_gemm_scratch(arena, p->a->x.shape[0], longest_input(p));
+    return iop_take_gemm_scratch(iop_cpu_of(p->call), arena, p->batch_tokens, longest_input(p));
 }
 
 /* Two rows of any of a token's lengths. */
@@ -90,10 +105,22 @@ static void quantize_input(const iop_mla_preprocessing *p, const iop_mla_project
     projection->steps[index] = unordered ? NAN : per_token ? step : 1;
 }
 
-static void quantize_x(void *job, int64_t index, int32_t worker) {
+/* The input as the projection's products read it. */
+static iop_rows rows_read(const iop_mla_preprocessing *p, const iop_mla_projection *projection) {
+    return p->a->quant_mode ? (iop_rows){projection->codes, projection->weight->columns, IOP_I8} : projection->input;
+}
+
+static void prepare_input(const iop_mla_preprocessing *p, const iop_mla_projection *projection, int64_t index,
+                          float *buffer) {
+    if (p->a->quant_mode) quantize_input(p, projection, index, buffer);
+    const iop_rows rows = rows_read(p, projection);
+    if (projection->operand.engine) iop_convert_row(&projection->operand, index, rows.dtype, iop_row_of(&rows, index));
+}
+
+static void prepare_x(void *job, int64_t index, int32_t worker) {
     const iop_mla_preprocessing *p = job;
     iop_arena arena = iop_scratch_of(p->call, p->shared_bytes, worker);
-    quantize_input(p, &p->down, index, take_row_buffers(p, &arena).first);
+    prepare_input(p, &p->down, index, take_row_buffers(p, &arena).first);
 }
 
 static void project(const iop_mla_preprocessing *p, const iop_mla_projection *projection, int64_t task,
@@ -103,9 +130,9 @@ static void project(const iop_mla_preprocessing *p, const iop_mla_projection *pr
     const iop_gemm_scratch scratch = take_gemm_scratch(p, &arena);
     iop_span rows;
     iop_gemm_block block = iop_product_block(&projection->plan, task, &rows);
-    const iop_rows codes = {projection->codes, projection->weight->columns, IOP_I8};
+    const iop_rows input = rows_read(p, projection);
     const void *list[IOP_GEMM_MAX_ROWS];
-    iop_set_block_rows(&block, quantised ? &codes : &projection->input, rows.first, list);
+    iop_set_block_rows(&block, &input, &projection->operand, rows.first, list);
     block.activations = quantised ? IOP_ACTIVATIONS_INT8 : p->a->activations;
     block.sum_bias = projection->bias->data;
     iop_gemm(iop_cpu_of(p->call), &block, &scratch);
@@ -193,7 +220,7 @@ static void finish_token(void *job, int64_t index, int32_t worker) {
         normalize(p, compressed, &a->q_norm, &a->q_norm_bias, &b);
         store_if_wanted(p->k, &a->q_compressed, token, compressed.data);
     }
-    if (a->quant_mode) quantize_input(p, &p->up, index, b.first);
+    prepare_input(p, &p->up, index, b.first);
 }
 
 iop_status iop_cpu_mla_preprocess_query(const iop_call *call, iop_op_info *info) {
@@ -201,32 +228,33 @@ iop_status iop_cpu_mla_preprocess_query(const iop_call *call, iop_op_info *info)
     iop_arena products = {0}, tokens = {0}; /* the phases take turns at the same scratch */
     take_gemm_scratch(&p, &products);
     take_row_buffers(&p, &tokens);
-    return iop_answer(call, info, "mla_preprocess", p.shared_bytes,
-                      iop_max(iop_max(products.used, tokens.used), iop_mla_head_scratch_bytes(&p)));
+    const iop_word_engine *engine = p.down.operand.engine ? p.down.operand.engine : p.up.operand.engine;
+    if (!engine) engine = iop_engine_of(iop_cpu_of(call), p.absorption_method);
+    return iop_answer_for(call, info, "mla_preprocess", engine, p.shared_bytes,
+                          iop_max(iop_max(products.used, tokens.used), iop_mla_head_scratch_bytes(&p)));
 }
 
 iop_status iop_cpu_mla_preprocess(const iop_call *call, iop_op_info *info) {
     (void)info;
     iop_mla_preprocessing p = start_preprocessing(call);
     const iop_tensor *x = &p.a->x;
-    const int64_t tokens = x->shape[0], each = iop_ceil_div(tokens, iop_ceil_div(tokens, BATCH_TOKENS));
+    const int64_t tokens = x->shape[0], each = even_batch(&p);
     for (; p.batch.first < tokens; p.batch.first += each) {
         p.batch.count = iop_min(each, tokens - p.batch.first);
         p.down.input = p.up.input = (iop_rows){iop_at(x, p.batch.first * x->strides[0]), x->strides[0], x->dtype};
         if (p.rank)
             p.up.input = (iop_rows){p.down.result + (p.a->kv_first ? p.latent + p.rotary : 0), p.down.stride, IOP_F32};
-        p.down.plan = iop_plan_product(call, p.down.weight, p.batch.count);
-        p.up.plan = iop_plan_product(call, p.up.weight, p.batch.count);
+        p.down.plan = iop_plan_product(call, p.down.weight, p.down.method, p.batch.count);
+        p.up.plan = iop_plan_product(call, p.up.weight, p.up.method, p.batch.count);
         if (iop_present(&p.a->w_uk_t))
-            p.absorption = iop_plan_product(call, iop_weight_of(&p.a->w_uk_t), p.batch.count);
-        const iop_phase phases[] = {{quantize_x, p.batch.count},
+            p.absorption = iop_plan_product(call, iop_weight_of(&p.a->w_uk_t), p.absorption_method, p.batch.count);
+        const iop_phase phases[] = {{prepare_x, p.a->quant_mode || p.down.operand.engine ? p.batch.count : 0},
                                     {project_down, p.down.plan.tasks},
                                     {finish_token, p.batch.count},
                                     {project_up, p.up.plan.tasks},
                                     {iop_mla_finish_head, p.a->q_heads}};
-        const int32_t skipped = p.a->quant_mode ? 0 : 1;
-        iop_run_phases(call, iop_useful_threads(call, p.down.plan.work + p.up.plan.work), &p, phases + skipped,
-                       (int32_t)IOP_COUNT(phases) - skipped);
+        iop_run_phases(call, iop_useful_threads(call, p.down.plan.work + p.up.plan.work), &p, phases,
+                       IOP_COUNT(phases));
     }
     return IOP_OK;
 }

@@ -1,4 +1,4 @@
-/* mla_preprocess takes its tokens in batches. A batch is one run of phases: quantise x (if asked), project down,
+/* mla_preprocess takes its tokens in batches. A batch is one run of phases: quantise or convert x, project down,
  * normalise and cache each token, project up, and finish each head. Between phases its rows stay in f32. */
 #ifndef IOP_CPU_MLA_PREPROCESS_H
 #define IOP_CPU_MLA_PREPROCESS_H
@@ -16,6 +16,8 @@ typedef struct iop_mla_projection {
     float *steps;   /* for each token, what one code stands for */
     float *result;  /* for each token, the weight's rows */
     int64_t stride; /* of the result: not a power of two, so that tokens share no cache sets */
+    iop_gemm_method method;
+    iop_operand operand; /* the input, if that has an engine */
     iop_product_plan plan;
 } iop_mla_projection;
 
@@ -23,14 +25,16 @@ typedef struct iop_mla_preprocessing {
     const iop_call *call;
     const iop_mla_preprocess_args *a;
     const iop_kernels *k;
-    int64_t rank;   /* Q */
-    int64_t latent; /* C */
-    int64_t rotary; /* R */
-    int64_t plain;  /* N */
+    int64_t rank;         /* Q */
+    int64_t latent;       /* C */
+    int64_t rotary;       /* R */
+    int64_t plain;        /* N */
+    int64_t batch_tokens; /* at most */
     int64_t shared_bytes;
     iop_span batch;
     iop_mla_projection down;
     iop_mla_projection up;
+    iop_gemm_method absorption_method;
     iop_product_plan absorption; /* with w_uk_t */
     float *angles;               /* [batch, R]: cosines, then sines */
     bool *rotated;               /* [batch] */
@@ -41,6 +45,9 @@ void iop_mla_rotate(const iop_mla_preprocessing *p, int64_t index, float *values
 
 /* Rounds value * factor / divisor + offset to nearest even within [-128, 127]; NaN gives 0. */
 void iop_mla_saturate(int64_t n, const float *values, float factor, float divisor, float offset, int8_t *codes);
+
+/* For w_uk, only whether it takes an engine matters. */
+iop_gemm_method iop_mla_absorption_method(const iop_mla_preprocessing *p, int64_t tokens);
 
 /* The last phase: an iop_task_fn of the query heads, and the scratch that it needs. */
 void iop_mla_finish_head(void *job, int64_t head, int32_t worker);

@@ -96,10 +96,11 @@ static void prepare_x(const slice *s) {
         widen_steps(s, row, s->first, s->steps, s->scratch->x + row * s->x_bytes / (int64_t)sizeof(float));
 }
 
-static void multiply_f32_panel(const slice *s, int64_t column, iop_panels panel, iop_upcoming upcoming) {
+static void multiply_f32_panels(const slice *s, int64_t column, int64_t columns, iop_panels panels,
+                                iop_upcoming upcoming) {
     s->cpu->kernels.multiply_panels(&(iop_product){.heads = 1,
                                                    .rows = s->block->rows,
-                                                   .columns = IOP_PANEL_COLUMNS,
+                                                   .columns = columns,
                                                    .depth = depth_of(s, s->first, s->steps),
                                                    .a = s->scratch->x,
                                                    .a_stride = s->x_bytes / (int64_t)sizeof(float),
@@ -107,7 +108,7 @@ static void multiply_f32_panel(const slice *s, int64_t column, iop_panels panel,
                                                    .c_stride = IOP_GEMM_SUM_STRIDE,
                                                    .b_dtype = IOP_F32,
                                                    .accumulate = true,
-                                                   .panels = panel,
+                                                   .panels = panels,
                                                    .upcoming = upcoming});
 }
 
@@ -123,19 +124,27 @@ static void multiply_irregular(const slice *s, int64_t column) {
             iop_dequantise_row(k, block->weight, block->matrix, block->first_column + column + i,
                                s->first * IOP_STEP_DEPTH, depth, values[i]);
     }
-    multiply_f32_panel(s, column, iop_pack_panels(k, IOP_F32, depth, IOP_PANEL_COLUMNS, rows, s->scratch->panels),
-                       (iop_upcoming){0});
+    multiply_f32_panels(s, column, IOP_PANEL_COLUMNS,
+                        iop_pack_panels(k, IOP_F32, depth, IOP_PANEL_COLUMNS, rows, s->scratch->panels),
+                        (iop_upcoming){0});
 }
 
+/* Panels are multiplied once a register tile's worth has been decoded. */
 static void multiply_decoded(const slice *s, int64_t column, const iop_code_panel *panel, int64_t next_panel_bytes) {
     const int64_t plane = s->steps * IOP_STEP_DEPTH / IOP_PANEL_DEPTH * IOP_PANEL_STEP;
+    const int64_t most = s->cpu->kernels.tile_panels, before = column / IOP_PANEL_COLUMNS % most;
     const iop_panels decoded = {s->scratch->panels, IOP_PANEL_PLANES * plane, plane, false};
-    s->cpu->quantised.decode_panel(panel, s->steps, &decoded);
-    const void *runs[IOP_PANEL_PLANES];
-    for (int64_t i = 0; i < IOP_PANEL_PLANES; i++)
-        runs[i] = panel->codes + i * panel->plane_bytes + next_panel_bytes;
-    const int64_t count = next_panel_bytes ? IOP_PANEL_PLANES : 0;
-    multiply_f32_panel(s, column, decoded, (iop_upcoming){runs, count, s->steps * iop_quarter_bytes(panel->format)});
+    iop_panels last = decoded;
+    last.data = (float *)decoded.data + before * decoded.panel_stride;
+    s->cpu->quantised.decode_panel(panel, s->steps, &last);
+    if (before + 1 < most && column + IOP_PANEL_COLUMNS < s->block->columns) return;
+    const void *runs[2 * IOP_PANEL_PLANES];
+    const int64_t count = next_panel_bytes ? most * IOP_PANEL_PLANES : 0;
+    for (int64_t i = 0; i < count; i++)
+        runs[i] =
+            panel->codes + i % IOP_PANEL_PLANES * panel->plane_bytes + (1 + i / IOP_PANEL_PLANES) * next_panel_bytes;
+    multiply_f32_panels(s, column - before * IOP_PANEL_COLUMNS, (before + 1) * IOP_PANEL_COLUMNS, decoded,
+                        (iop_upcoming){runs, count, s->steps * iop_quarter_bytes(panel->format)});
 }
 
 static void multiply_slice(const slice *s) {

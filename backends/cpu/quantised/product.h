@@ -4,7 +4,7 @@
 
 #include "cpu/gemm.h"
 
-/* The scratch's panels must hold one panel of f32 this deep, or as deep as the weight's whole steps. */
+/* The scratch's panels must hold tile_panels panels of f32 this deep, or as deep as the weight's whole steps. */
 #define IOP_DECODED_DEPTH INT64_C(512)
 
 void iop_multiply_quantised(const iop_cpu *cpu, const iop_gemm_block *block, const iop_gemm_scratch *scratch);
