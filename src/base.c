@@ -15,6 +15,8 @@ const char *iop_status_name(iop_status status) {
     case IOP_ERR_NO_MEMORY: return "out of memory";
     case IOP_ERR_BACKEND: return "backend failure";
     case IOP_ERR_NOT_FOUND: return "not found";
+    case IOP_ERR_PEER: return "peer failure";
+    case IOP_ERR_TIMEOUT: return "timeout";
     }
     return "unknown status";
 }

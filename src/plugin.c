@@ -53,26 +53,23 @@ static const char *why_not_built(const char *name) {
     return "";
 }
 
-iop_status iop_load_plugin(const char *name, iop_backend_entry_fn **entry) {
+iop_status iop_load_symbol(const char *kind, const char *name, const char *symbol, void **address) {
     char path[PATH_MAX];
     if (!find_file(name, path))
         return iop_fail(IOP_ERR_NOT_FOUND,
-                        "backend %s is not built in, and libinferop-%s.so is neither in %s nor in an absolute folder "
+                        "%s %s is not built in, and libinferop-%s.so is neither in %s nor in an absolute folder "
                         "of IOP_PLUGIN_PATH%s",
-                        name, name, library_folder, why_not_built(name));
+                        kind, name, name, library_folder, why_not_built(name));
     void *plugin = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    if (!plugin) return iop_fail(IOP_ERR_NOT_FOUND, "backend %s cannot be loaded: %s", name, dlerror());
-    void *symbol = dlsym(plugin, "iop_backend_entry");
-    if (!symbol) {
-        dlclose(plugin);
-        return iop_fail(IOP_ERR_NOT_FOUND, "%s does not export iop_backend_entry", path);
-    }
-    memcpy(entry, &symbol, sizeof symbol);
-    return IOP_OK;
+    if (!plugin) return iop_fail(IOP_ERR_NOT_FOUND, "%s %s cannot be loaded: %s", kind, name, dlerror());
+    *address = dlsym(plugin, symbol);
+    if (*address) return IOP_OK;
+    dlclose(plugin);
+    return iop_fail(IOP_ERR_NOT_FOUND, "%s does not export %s", path, symbol);
 }
 #else
-iop_status iop_load_plugin(const char *name, iop_backend_entry_fn **entry) {
-    (void)entry;
-    return iop_fail(IOP_ERR_NOT_FOUND, "backend %s is not built in, and a static library loads no plug-ins", name);
+iop_status iop_load_symbol(const char *kind, const char *name, const char *symbol, void **address) {
+    (void)symbol, (void)address;
+    return iop_fail(IOP_ERR_NOT_FOUND, "%s %s is not built in, and a static library loads no plug-ins", kind, name);
 }
 #endif

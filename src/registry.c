@@ -106,7 +106,11 @@ iop_status iop_find_backend(const char *name, iop_backend *backend) {
     const registration *slot = slot_for(name);
     iop_backend_entry_fn *entry = slot ? slot->entry : NULL;
     pthread_mutex_unlock(&lock);
-    if (!entry) IOP_TRY(iop_load_plugin(name, &entry));
+    if (!entry) {
+        void *address = NULL;
+        IOP_TRY(iop_load_symbol("backend", name, "iop_backend_entry", &address));
+        memcpy(&entry, &address, sizeof address);
+    }
     IOP_TRY(read_table(entry, backend));
     IOP_REQUIRE(strcmp(backend->name, name) == 0, "the plug-in for backend %s calls itself %s", name, backend->name);
     return remember(backend->name, entry);

@@ -9,7 +9,8 @@
 /* Gives the backend's table at this library's size. */
 iop_status iop_find_backend(const char *name, iop_backend *backend);
 
-/* Loads libinferop-NAME.so. It is never unloaded, since a vendor's runtime may have started threads. */
-iop_status iop_load_plugin(const char *name, iop_backend_entry_fn **entry);
+/* Loads libinferop-NAME.so, which messages call a `kind` such as "backend", and finds a symbol in it. It is never
+ * unloaded, since a vendor's runtime may have started threads. */
+iop_status iop_load_symbol(const char *kind, const char *name, const char *symbol, void **address);
 
 #endif

@@ -31,8 +31,10 @@ typedef enum iop_status {
     IOP_ERR_INVALID = 1,     /* the call breaks a rule of the API; nothing was written */
     IOP_ERR_UNSUPPORTED = 2, /* a valid call that this backend cannot run; nothing was written */
     IOP_ERR_NO_MEMORY = 3,
-    IOP_ERR_BACKEND = 4,  /* a device or a vendor's library failed; outputs are unspecified */
-    IOP_ERR_NOT_FOUND = 5 /* no such backend, plug-in or device */
+    IOP_ERR_BACKEND = 4,   /* a device or a vendor's library failed; outputs are unspecified */
+    IOP_ERR_NOT_FOUND = 5, /* no such backend, plug-in or device */
+    IOP_ERR_PEER = 6,      /* another rank ended or gave up; outputs are unspecified */
+    IOP_ERR_TIMEOUT = 7    /* another rank did not arrive in time; outputs are unspecified */
 } iop_status;
 
 /* Parameters whose default is not zero although zero is a useful value. Zeroed, they are absent. */
