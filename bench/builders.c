@@ -5,11 +5,10 @@
 
 #define FIRST_POSITION 1024
 
-static iop_tensor random_cache(const workload *w, arena *memory, int64_t blocks) {
+static iop_tensor random_cache(const workload *w, arena *memory, int64_t blocks, int64_t size) {
     const int32_t dtype = (int32_t)or_default(w->cache_dtype, dtype_of(w));
-    if (!w->head_major)
-        return random_tensor(memory, iop_tensor_4d(NULL, dtype, blocks, BLOCK_SIZE, w->kv_heads, w->head_size));
-    const iop_tensor stored = iop_tensor_4d(NULL, dtype, blocks, w->kv_heads, BLOCK_SIZE, w->head_size);
+    if (!w->head_major) return random_tensor(memory, iop_tensor_4d(NULL, dtype, blocks, BLOCK_SIZE, w->kv_heads, size));
+    const iop_tensor stored = iop_tensor_4d(NULL, dtype, blocks, w->kv_heads, BLOCK_SIZE, size);
     return iop_tensor_transpose(random_tensor(memory, stored), 1, 2);
 }
 
@@ -55,8 +54,8 @@ call build_norm_rope_cache(const workload *w, arena *memory) {
         .positions = consecutive_positions(w, memory),
         .cos_sin_table = rotary_table(w, memory, w->head_size),
         .slots = shuffled_slots(w, memory),
-        .k_cache = random_cache(w, memory, blocks_for(w->tokens)),
-        .v_cache = random_cache(w, memory, blocks_for(w->tokens)),
+        .k_cache = random_cache(w, memory, blocks_for(w->tokens), w->head_size),
+        .v_cache = random_cache(w, memory, blocks_for(w->tokens), w->head_size),
         .q = random_heads(w, memory, w->tokens, w->q_heads, w->head_size),
         .q_heads = w->q_heads,
         .eps = EPS};
@@ -112,17 +111,18 @@ static batch plan_batch(const workload *w, arena *memory) {
 
 call build_attention(const workload *w, arena *memory) {
     const batch plan = plan_batch(w, memory);
+    const int64_t value_size = or_default(w->value_size, w->head_size);
     const iop_attention_args args = {.q = random_heads(w, memory, plan.tokens, w->q_heads, w->head_size),
                                      .q_starts = arena_upload(memory, plan.q_starts),
-                                     .k_cache = random_cache(w, memory, plan.blocks),
-                                     .v_cache = random_cache(w, memory, plan.blocks),
+                                     .k_cache = random_cache(w, memory, plan.blocks, w->head_size),
+                                     .v_cache = random_cache(w, memory, plan.blocks, value_size),
                                      .block_table = arena_upload(memory, plan.block_table),
                                      .kv_lens = arena_upload(memory, plan.kv_lens),
                                      .k_scale = cache_scale(w, memory),
                                      .v_scale = cache_scale(w, memory),
                                      .host_q_starts = plan.q_starts,
                                      .host_kv_lens = plan.kv_lens,
-                                     .out = random_heads(w, memory, plan.tokens, w->q_heads, w->head_size),
+                                     .out = random_heads(w, memory, plan.tokens, w->q_heads, value_size),
                                      .sliding_window = w->window,
                                      .causal = 1};
     return make_call(memory, "attention", &args);
@@ -130,18 +130,18 @@ call build_attention(const workload *w, arena *memory) {
 
 call build_mla_attention(const workload *w, arena *memory) {
     const batch plan = plan_batch(w, memory);
-    const iop_tensor cache = random_heads(w, memory, plan.blocks, BLOCK_SIZE, w->head_size + MLA_ROTARY_SIZE);
+    const iop_tensor cache = random_heads(w, memory, plan.blocks, BLOCK_SIZE, w->head_size + rotary_size(w));
     const iop_mla_attention_args args = {.q_latent = random_heads(w, memory, plan.tokens, w->q_heads, w->head_size),
-                                         .q_rope = random_heads(w, memory, plan.tokens, w->q_heads, MLA_ROTARY_SIZE),
+                                         .q_rope = random_heads(w, memory, plan.tokens, w->q_heads, rotary_size(w)),
                                          .q_starts = arena_upload(memory, plan.q_starts),
                                          .latent_cache = iop_tensor_slice(cache, 2, 0, w->head_size),
-                                         .rope_cache = iop_tensor_slice(cache, 2, w->head_size, MLA_ROTARY_SIZE),
+                                         .rope_cache = iop_tensor_slice(cache, 2, w->head_size, rotary_size(w)),
                                          .block_table = arena_upload(memory, plan.block_table),
                                          .kv_lens = arena_upload(memory, plan.kv_lens),
                                          .host_q_starts = plan.q_starts,
                                          .host_kv_lens = plan.kv_lens,
                                          .out = random_heads(w, memory, plan.tokens, w->q_heads, w->head_size),
-                                         .scale = 1 / sqrt(MLA_PLAIN_SIZE + MLA_ROTARY_SIZE),
+                                         .scale = 1 / sqrt((double)(plain_size(w) + rotary_size(w))),
                                          .causal = 1};
     return make_call(memory, "mla_attention", &args);
 }

@@ -6,8 +6,6 @@
 
 #define BLOCK_SIZE 16
 #define EPS 1e-6
-#define MLA_PLAIN_SIZE 128
-#define MLA_ROTARY_SIZE 64
 
 static inline int64_t or_default(int64_t value, int64_t fallback) {
     return value ? value : fallback;
@@ -15,6 +13,14 @@ static inline int64_t or_default(int64_t value, int64_t fallback) {
 
 static inline int32_t dtype_of(const workload *w) {
     return (int32_t)or_default(w->dtype, IOP_BF16);
+}
+
+static inline int64_t plain_size(const workload *w) {
+    return or_default(w->plain_size, 128);
+}
+
+static inline int64_t rotary_size(const workload *w) {
+    return or_default(w->rotary_size, 64);
 }
 
 static inline int64_t blocks_for(int64_t positions) {

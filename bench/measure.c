@@ -35,7 +35,7 @@ static int compare_doubles(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static double median(double *values, size_t count) {
+double median(double *values, size_t count) {
     qsort(values, count, sizeof *values, compare_doubles);
     return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }
@@ -145,42 +145,77 @@ static void set_limit(bound memory, bound floats, bound integers, measurement *r
     result->rate = longest.rate;
 }
 
-/* Probes and samples alternate, so that both meet the same noise. */
-static void run_rounds(probes *machine, rotation *calls, const cost *work, measurement *result) {
+/* What has been measured so far of one contender. */
+typedef struct trial {
+    contender *who;
+    rotation calls;
+    cost work;
+    int64_t calls_per_sample;
+    bool slow;
     double samples[ROUNDS * SAMPLES_PER_ROUND];
-    const int64_t calls_per_sample = calibrate(machine, calls, &samples[0]);
+    size_t sampled;
+    probe_log memory, peak, integer_peak;
+} trial;
+
+static void begin_trial(trial *t, const subject *what) {
+    measurement *result = &t->who->result;
+    if (!build_rotation(t->who->machine, what, &t->calls, &t->work)) return;
+    result->op = t->calls.copies[0].op->name;
+    result->footprint = (double)t->calls.count * touched_bytes(&t->work);
+    t->calls_per_sample = calibrate(t->who->machine, &t->calls, &t->samples[0]);
     snprintf(result->kernel, sizeof result->kernel, "%s", iop_last_kernel());
-    const bool slow = samples[0] > SLOW_CALL_SECONDS;
-    probe_log memory = {.kind = memory_probe(work)}, peak = {.kind = PROBE_PEAK},
-              integer_peak = {.kind = PROBE_INTEGER_PEAK};
-    size_t sampled = slow;
-    for (size_t round = 0; round < ROUNDS; round++) {
-        if (failed(calls->memory.why)) return;
-        run_probe(machine, &memory, result->footprint, round);
-        if (work->operations > 0) run_probe(machine, &peak, 0, round);
-        if (work->integer_operations > 0) run_probe(machine, &integer_peak, 0, round);
-        double spent = 0;
-        for (int i = 0; !slow && i < SAMPLES_PER_ROUND && spent < ROUND_SECONDS; i++) {
-            samples[sampled] = time_calls(machine, calls, calls_per_sample);
-            spent += samples[sampled++] * (double)calls_per_sample;
-        }
-    }
-    result->seconds = median(samples, sampled);
-    set_limit(bound_of(&memory, touched_bytes(work) + work->updated), bound_of(&peak, work->operations),
-              bound_of(&integer_peak, work->integer_operations), result);
+    t->slow = t->samples[0] > SLOW_CALL_SECONDS;
+    t->sampled = t->slow;
+    t->memory.kind = memory_probe(&t->work);
+    t->peak.kind = PROBE_PEAK;
+    t->integer_peak.kind = PROBE_INTEGER_PEAK;
 }
 
-bool measure(probes *machine, const subject *what, measurement *result, problem *why) {
-    rotation calls = {.memory = {.ctx = machine->memory.ctx, .why = why}};
-    cost work;
-    *result = (measurement){0};
-    if (build_rotation(machine, what, &calls, &work)) {
-        result->op = calls.copies[0].op->name;
-        result->footprint = (double)calls.count * touched_bytes(&work);
-        run_rounds(machine, &calls, &work, result);
-        succeeded(why, iop_stream_synchronize(machine->memory.ctx, NULL));
+/* Probes and samples alternate, so that both meet the same noise. */
+static void run_round(trial *t, size_t round) {
+    probes *machine = t->who->machine;
+    run_probe(machine, &t->memory, t->who->result.footprint, round);
+    if (t->work.operations > 0) run_probe(machine, &t->peak, 0, round);
+    if (t->work.integer_operations > 0) run_probe(machine, &t->integer_peak, 0, round);
+    double spent = 0;
+    for (int i = 0; !t->slow && i < SAMPLES_PER_ROUND && spent < ROUND_SECONDS; i++) {
+        t->samples[t->sampled] = time_calls(machine, &t->calls, t->calls_per_sample);
+        spent += t->samples[t->sampled++] * (double)t->calls_per_sample;
     }
-    if (failed(&machine->why)) problem_record(why, IOP_ERR_BACKEND, "a probe failed: %s", machine->why.text);
-    arena_release(&calls.memory);
-    return !failed(why);
+    succeeded(&t->who->why, iop_stream_synchronize(machine->memory.ctx, NULL));
+    if (failed(&machine->why)) problem_record(&t->who->why, IOP_ERR_BACKEND, "a probe failed: %s", machine->why.text);
+}
+
+static void finish_trial(trial *t) {
+    measurement *result = &t->who->result;
+    result->seconds = median(t->samples, t->sampled);
+    result->bytes = touched_bytes(&t->work) + t->work.updated;
+    result->operations = t->work.operations + t->work.integer_operations;
+    const bound memory = bound_of(&t->memory, result->bytes), floats = bound_of(&t->peak, t->work.operations),
+                integers = bound_of(&t->integer_peak, t->work.integer_operations);
+    result->bandwidth = memory.rate;
+    result->peak = floats.rate;
+    result->integer_peak = integers.rate;
+    set_limit(memory, floats, integers, result);
+}
+
+const contender *measure(const subject *what, contender *contenders, int count) {
+    trial trials[MAX_CONTENDERS] = {{0}};
+    const contender *loser = NULL;
+    for (int i = 0; i < count && !loser; i++) {
+        contender *who = &contenders[i];
+        *who = (contender){.machine = who->machine};
+        trials[i] = (trial){.who = who, .calls.memory = {.ctx = who->machine->memory.ctx, .why = &who->why}};
+        begin_trial(&trials[i], what);
+        if (failed(&who->why)) loser = who;
+    }
+    for (int turn = 0; turn < ROUNDS * count && !loser; turn++) {
+        run_round(&trials[turn % count], (size_t)(turn / count));
+        if (failed(&contenders[turn % count].why)) loser = &contenders[turn % count];
+    }
+    for (int i = 0; i < count; i++) {
+        if (!loser) finish_trial(&trials[i]);
+        arena_release(&trials[i].calls.memory);
+    }
+    return loser;
 }

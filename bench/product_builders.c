@@ -7,7 +7,7 @@
 #define MXFP4_GROUP 32
 
 static int64_t block_rows(const workload *w) {
-    return w->format == IOP_FORMAT_FP8 ? USUAL_GROUP : w->format != IOP_FORMAT_DENSE;
+    return w->format == IOP_FORMAT_FP8 ? or_default(w->group_rows, USUAL_GROUP) : w->format != IOP_FORMAT_DENSE;
 }
 
 static int64_t block_columns(const workload *w) {
@@ -77,9 +77,9 @@ call build_moe_route(const workload *w, arena *memory) {
         const uint32_t one_64th = (127U - 6) << 23; /* a larger bias would choose the same experts for every token */
         args.selection_bias = random_bit_patterns(memory, iop_tensor_1d(NULL, IOP_F32, w->experts), one_64th, 1U << 23);
         args.groups = w->groups;
-        args.top_groups = w->groups / 2;
+        args.top_groups = or_default(w->top_groups, w->groups / 2);
         args.score = IOP_SCORE_SIGMOID;
-        args.group_score = IOP_GROUP_TOP2_SUM;
+        args.group_score = w->experts >= 2 * w->groups ? IOP_GROUP_TOP2_SUM : IOP_GROUP_MAX;
         args.scale = 2.5;
     }
     return make_call(memory, "moe_route", &args);
@@ -123,33 +123,34 @@ call build_moe_experts(const workload *w, arena *memory) {
 
 call build_mla_preprocess(const workload *w, arena *memory) {
     const int64_t latent = w->head_size;
-    const iop_weight_part down = random_matrix(w, memory, w->n + latent + MLA_ROTARY_SIZE, w->k);
-    const iop_weight_part up = random_matrix(w, memory, w->q_heads * (MLA_PLAIN_SIZE + MLA_ROTARY_SIZE), w->n);
-    const iop_tensor cache = random_heads(w, memory, blocks_for(w->tokens), BLOCK_SIZE, latent + MLA_ROTARY_SIZE);
+    const iop_weight_part down = random_matrix(w, memory, w->n + latent + rotary_size(w), w->k);
+    const iop_weight_part up =
+        random_matrix(w, memory, w->q_heads * (plain_size(w) + rotary_size(w)), or_default(w->n, w->k));
+    const iop_tensor cache = random_heads(w, memory, blocks_for(w->tokens), BLOCK_SIZE, latent + rotary_size(w));
     iop_mla_preprocess_args args = {.x = random_rows(w, memory, w->tokens, w->k),
                                     .w_down = down.weight,
                                     .w_down_scale = down.scale,
                                     .w_down_zero = down.zero,
-                                    .q_norm = random_vector(w, memory, w->n),
+                                    .q_norm = w->n ? random_vector(w, memory, w->n) : (iop_tensor){0},
                                     .w_up = up.weight,
                                     .w_up_scale = up.scale,
                                     .w_up_zero = up.zero,
                                     .kv_norm = random_vector(w, memory, latent),
                                     .positions = consecutive_positions(w, memory),
-                                    .cos_sin_table = rotary_table(w, memory, MLA_ROTARY_SIZE),
+                                    .cos_sin_table = rotary_table(w, memory, rotary_size(w)),
                                     .slots = shuffled_slots(w, memory),
                                     .latent_cache = iop_tensor_slice(cache, 2, 0, latent),
-                                    .rope_cache = iop_tensor_slice(cache, 2, latent, MLA_ROTARY_SIZE),
+                                    .rope_cache = iop_tensor_slice(cache, 2, latent, rotary_size(w)),
                                     .q_latent = random_heads(w, memory, w->tokens, w->q_heads, latent),
-                                    .q_rope = random_heads(w, memory, w->tokens, w->q_heads, MLA_ROTARY_SIZE),
+                                    .q_rope = random_heads(w, memory, w->tokens, w->q_heads, rotary_size(w)),
                                     .eps = EPS,
                                     .style = IOP_ROPE_INTERLEAVED,
                                     .quant_mode = w->quant_mode,
                                     FORMAT_OF(w)};
     if (w->plain_w_uk)
-        args.w_uk = random_heads(w, memory, w->q_heads, MLA_PLAIN_SIZE, latent);
+        args.w_uk = random_heads(w, memory, w->q_heads, plain_size(w), latent);
     else
-        args.w_uk_t = random_heads(w, memory, w->q_heads, latent, MLA_PLAIN_SIZE);
+        args.w_uk_t = random_heads(w, memory, w->q_heads, latent, plain_size(w));
     if (w->quant_mode) args.scale_block[0] = args.scale_block[1] = 0; /* the mode implies it */
     return make_call(memory, "mla_preprocess", &args);
 }

@@ -14,16 +14,20 @@ struct workload {
     const char *name;
     workload_builder *build;
     int64_t q_heads, kv_heads, head_size;
-    int64_t tokens;    /* rows; for attention, queries of each sequence (1) */
-    int64_t sequences; /* (1) */
-    int64_t context;   /* keys of each sequence, its queries included (the queries alone) */
-    int64_t chunk;     /* the queries of one more sequence, which is in its prefill */
+    int64_t value_size;              /* (head_size) */
+    int64_t plain_size, rotary_size; /* of an MLA query's heads, whose head_size is the latent's (128, 64) */
+    int64_t tokens;                  /* rows; for attention, queries of each sequence (1) */
+    int64_t sequences;               /* (1) */
+    int64_t context;                 /* keys of each sequence, its queries included (the queries alone) */
+    int64_t chunk;                   /* the queries of one more sequence, which is in its prefill */
     int64_t window;
     /* A weight's rows and columns; `n` alone is a row's width. For experts and MLA, `k` is the hidden size, and `n` the
-     * inner size or the query rank. */
+     * inner size or the query rank, if there is one. */
     int64_t n, k;
     int64_t experts, top_k;
-    int64_t groups;     /* of experts, of which half are kept; their scores are then sigmoids with a bias */
+    int64_t groups;     /* of experts, whose scores are then sigmoids with a bias */
+    int64_t top_groups; /* (half of them) */
+    int64_t group_rows; /* rows that share an fp8 scale (128) */
     int64_t group_size; /* columns that share a scale (128; for int8, all) */
     int32_t format;     /* of the weights */
     int32_t activations;

@@ -2,11 +2,16 @@
 
 #include <math.h>
 
-cJSON *json_parse_object(const char *text, size_t size, problem *why) {
+cJSON *json_parse(const char *text, size_t size, problem *why) {
     iop_json_error error;
     cJSON *root = iop_json_parse(text, size, &error);
-    if (cJSON_IsObject(root)) return root;
     if (!root) problem_record(why, error.out_of_memory ? IOP_ERR_NO_MEMORY : IOP_ERR_INVALID, "%s", error.message);
+    return root;
+}
+
+cJSON *json_parse_object(const char *text, size_t size, problem *why) {
+    cJSON *root = json_parse(text, size, why);
+    if (!root || cJSON_IsObject(root)) return root;
     json_refuse(why, "the JSON", root, "an object");
     cJSON_Delete(root);
     return NULL;

@@ -5,7 +5,8 @@
 #include "../rotary/lenient_json.h"
 #include "problem.h"
 
-/* Parses one object, for cJSON_Delete, or returns NULL. */
+/* Each parses one value, or one object, for cJSON_Delete, or returns NULL. */
+cJSON *json_parse(const char *text, size_t size, problem *why);
 cJSON *json_parse_object(const char *text, size_t size, problem *why);
 
 /* Whether `item` is a whole number that a double holds exactly; 4096.0 is one. */

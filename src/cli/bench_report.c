@@ -1,7 +1,10 @@
 #include "bench_report.h"
 
-#include <stdio.h>
+#include <math.h>
+#include <stdlib.h>
 #include <unistd.h>
+
+#include "text.h"
 
 #define MIB 0x1p20
 #define STEADY_PEAK_SHARE 0.9 /* of the best so far; a lower peak means that something else took the cores */
@@ -12,11 +15,29 @@ static void clear_progress(void) {
 
 /* Beside JSON, everything else goes to standard error. */
 static FILE *prose(const report *out) {
-    return out->json ? stderr : stdout;
+    return out->as_json ? stderr : stdout;
 }
 
-static void print_method(const report *out) {
-    const probes *machine = out->machine;
+label label_of(const probes *machine) {
+    const iop_context_info info = describe_context(machine->memory.ctx);
+    label made;
+    snprintf(made.text, sizeof made.text, "%s%s%s", info.backend, *info.isa ? ":" : "", info.isa);
+    return made;
+}
+
+double add_speedup(speedups *all, double seconds, double other_seconds) {
+    all->log_sum += log(other_seconds / seconds);
+    all->count++;
+    return other_seconds / seconds;
+}
+
+void print_mean_speedup(FILE *stream, const speedups *all, const char *name, const char *other) {
+    if (all->count == 0) return;
+    fprintf(stream, "\n%s is %.2f times as fast as %s, in the geometric mean of %d workload%s.\n", name,
+            exp(all->log_sum / all->count), other, all->count, all->count == 1 ? "" : "s");
+}
+
+static void print_method(const report *out, const probes *machine) {
     const iop_context_info info = describe_context(machine->memory.ctx);
     FILE *stream = prose(out);
     fprintf(stream, "%s: backend %s%s%s", info.device_name, info.backend, *info.isa ? " with " : "", info.isa);
@@ -35,13 +56,22 @@ static void print_method(const report *out) {
     fputs(", unless marked \"cached\".\n", stream);
 }
 
-report report_begin(const probes *machine, bool json, int total, int name_width) {
-    const report out = {
-        .machine = machine, .json = json ? cJSON_CreateArray() : NULL, .name_width = name_width, .total = total};
-    print_method(&out);
-    if (!json)
-        printf("\n%-*s %11s %11s %6s  %-26s %s\n", name_width, "workload", "median us", "limit us", "share",
+report report_begin(const lineup *field, bool json, const schedule *jobs) {
+    const report out = {.field = field,
+                        .as_json = json,
+                        .json = json ? cJSON_CreateArray() : NULL,
+                        .name_width = jobs->name_width,
+                        .total = jobs->count};
+    for (int i = 0; i < field->count; i++)
+        print_method(&out, &field->machines[i]);
+    if (!json && field->count == 1) {
+        printf("\n%-*s %11s %11s %6s  %-26s %s\n", out.name_width, "workload", "median us", "limit us", "share",
                "limited by", "kernel");
+    } else if (!json) {
+        printf("\n%-*s %13s us %6s %13s us %6s %9s  %s\n", out.name_width, "workload",
+               label_of(&field->machines[0]).text, "share", label_of(&field->machines[1]).text, "share", "speed-up",
+               "kernels");
+    }
     fflush(stdout);
     return out;
 }
@@ -51,14 +81,24 @@ void report_progress(report *out, const char *name) {
     if (isatty(STDERR_FILENO)) fprintf(stderr, "\r\033[K[%d/%d] %.64s", out->started, out->total, name);
 }
 
-static void add_json(cJSON *array, const char *name, const measurement *result) {
+static bool add_measurement(cJSON *entry, const measurement *result) {
+    char *kernel = clean_text(result->kernel);
+    const bool added = kernel && cJSON_AddStringToObject(entry, "kernel", kernel) &&
+                       cJSON_AddNumberToObject(entry, "seconds", result->seconds) &&
+                       cJSON_AddNumberToObject(entry, "limit_seconds", result->limit_seconds);
+    free(kernel);
+    return added;
+}
+
+static bool add_json(const report *out, const job *j) {
     cJSON *entry = cJSON_CreateObject();
-    cJSON_AddStringToObject(entry, "name", name);
-    cJSON_AddStringToObject(entry, "op", result->op);
-    cJSON_AddStringToObject(entry, "kernel", result->kernel);
-    cJSON_AddNumberToObject(entry, "seconds", result->seconds);
-    cJSON_AddNumberToObject(entry, "limit_seconds", result->limit_seconds);
-    cJSON_AddItemToArray(array, entry);
+    if (!cJSON_AddItemToArray(out->json, entry)) {
+        cJSON_Delete(entry);
+        return false;
+    }
+    return cJSON_AddStringToObject(entry, "name", j->name) && cJSON_AddStringToObject(entry, "op", j->results->op) &&
+           add_measurement(entry, j->results) &&
+           (out->field->count == 1 || add_measurement(cJSON_AddObjectToObject(entry, "against"), &j->results[1]));
 }
 
 static void print_row(const report *out, const char *name, const measurement *result, const char *warning) {
@@ -68,10 +108,10 @@ static void print_row(const report *out, const char *name, const measurement *re
                                               [PROBE_PEAK] = "peak",
                                               [PROBE_INTEGER_PEAK] = "integer peak"};
     const bool by_peak = is_peak(result->bound);
-    const bool cached = result->footprint < (double)out->machine->rotation_bytes;
+    const bool cached = is_cached(out->field->machines, result);
     char bound[64];
     snprintf(bound, sizeof bound, "%s %.1f %s%s",
-             out->machine->on_device && !by_peak ? "copy" : probe_names[result->bound], result->rate * 1e-9,
+             out->field->machines->on_device && !by_peak ? "copy" : probe_names[result->bound], result->rate * 1e-9,
              result->bound == PROBE_PEAK ? "GFLOP/s"
              : by_peak                   ? "GOP/s"
                                          : "GB/s",
@@ -81,20 +121,41 @@ static void print_row(const report *out, const char *name, const measurement *re
     fflush(stdout);
 }
 
-void report_result(report *out, const char *name, const measurement *result) {
-    clear_progress();
-    const bool fault = result->limit_seconds > PROBE_FAULT_SHARE * result->seconds;
-    double *best_peak = &out->best_peaks[result->bound == PROBE_INTEGER_PEAK];
-    const double peak = is_peak(result->bound) ? result->rate : *best_peak;
-    const char *warning = fault ? "  PROBE FAULT" : peak < STEADY_PEAK_SHARE * *best_peak ? "  NOISY" : "";
-    if (peak > *best_peak) *best_peak = peak;
-    out->faults += fault;
-    if (!out->json) {
-        print_row(out, name, result, warning);
-        return;
+static void print_pair(const report *out, const job *j, double speedup, const char *warning) {
+    printf("%-*s", out->name_width, j->name);
+    for (const measurement *m = j->results; m < j->results + MAX_CONTENDERS; m++)
+        printf(" %16.2f %5.0f%%", m->seconds * 1e6, 100 * m->limit_seconds / m->seconds);
+    printf(" %8.2fx  %s, %s%s\n", speedup, j->results[0].kernel, j->results[1].kernel, warning);
+    fflush(stdout);
+}
+
+static const char *warning_for(report *out, const job *j) {
+    bool fault = false, noisy = false;
+    for (int side = 0; side < out->field->count; side++) {
+        const measurement *result = &j->results[side];
+        double *best_peak = &out->best_peaks[side][result->bound == PROBE_INTEGER_PEAK];
+        const double peak = is_peak(result->bound) ? result->rate : *best_peak;
+        fault |= result->limit_seconds > PROBE_FAULT_SHARE * result->seconds;
+        noisy |= peak < STEADY_PEAK_SHARE * *best_peak;
+        *best_peak = fmax(*best_peak, peak);
     }
-    add_json(out->json, name, result);
-    if (*warning) fprintf(stderr, "%s:%s\n", name, warning);
+    out->faults += fault;
+    return fault ? "  PROBE FAULT" : noisy ? "  NOISY" : "";
+}
+
+void report_result(report *out, const job *j) {
+    clear_progress();
+    const char *warning = warning_for(out, j);
+    const bool paired = out->field->count > 1;
+    const double speedup = paired ? add_speedup(&out->ratios, j->results[0].seconds, j->results[1].seconds) : 1;
+    if (out->as_json) {
+        out->out_of_memory |= !add_json(out, j);
+        if (*warning) fprintf(stderr, "%s:%s\n", j->name, warning);
+    } else if (paired) {
+        print_pair(out, j, speedup, warning);
+    } else {
+        print_row(out, j->name, j->results, warning);
+    }
 }
 
 void report_failure(const report *out, const char *name, const problem *why) {
@@ -113,8 +174,12 @@ bool report_end(report *out, problem *why) {
                 "\n%d ran above %.0f%% of their limit: the probe measured too low, so those shares mean nothing.\n",
                 out->faults, 100 * PROBE_FAULT_SHARE);
     }
-    if (!out->json) return true;
-    char *text = cJSON_Print(out->json);
+    if (out->field->count > 1) {
+        print_mean_speedup(prose(out), &out->ratios, label_of(&out->field->machines[0]).text,
+                           label_of(&out->field->machines[1]).text);
+    }
+    if (!out->as_json) return true;
+    char *text = out->out_of_memory ? NULL : cJSON_Print(out->json);
     cJSON_Delete(out->json);
     if (!text) return FAIL(why, "out of memory");
     puts(text);

@@ -2,22 +2,49 @@
 #ifndef CLI_BENCH_REPORT_H
 #define CLI_BENCH_REPORT_H
 
+#include <stdio.h>
+
+#include "bench_jobs.h"
 #include "json.h"
-#include "measure.h"
+
+/* The backends of one run. */
+typedef struct lineup {
+    probes *machines;
+    int count;
+} lineup;
+
+typedef struct label {
+    char text[96];
+} label;
+
+/* As --against takes it: "cpu:avx2", or "cuda". */
+label label_of(const probes *machine);
+
+/* Speed-ups, for their geometric mean. */
+typedef struct speedups {
+    double log_sum;
+    int count;
+} speedups;
+
+/* Counts and returns `other_seconds / seconds`. */
+double add_speedup(speedups *all, double seconds, double other_seconds);
+void print_mean_speedup(FILE *stream, const speedups *all, const char *name, const char *other);
 
 typedef struct report {
-    const probes *machine;
-    cJSON *json; /* NULL for a table */
+    const lineup *field;
+    bool as_json, out_of_memory;
+    cJSON *json;
     int name_width;
     int total, started, faults;
-    double best_peaks[2]; /* of floats and of integers */
+    double best_peaks[MAX_CONTENDERS][2]; /* of floats and of integers */
+    speedups ratios;
 } report;
 
-report report_begin(const probes *machine, bool json, int total, int name_width);
+report report_begin(const lineup *field, bool json, const schedule *jobs);
 
 /* Each workload is announced, and then has a result or a failure. */
 void report_progress(report *out, const char *name);
-void report_result(report *out, const char *name, const measurement *result);
+void report_result(report *out, const job *j);
 void report_failure(const report *out, const char *name, const problem *why);
 
 bool report_end(report *out, problem *why);

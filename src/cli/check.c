@@ -6,6 +6,7 @@
 #include "cases.h"
 #include "commands.h"
 #include "mapped_file.h"
+#include "text.h"
 
 typedef struct tally {
     iop_context *ctx;
@@ -19,11 +20,13 @@ static void print_result(const char *path, const case_result *result) {
                                          [CASE_REFUSED] = "REFUSED",
                                          [CASE_UNSUPPORTED] = "unsupported",
                                          [CASE_UNREADABLE] = "UNREADABLE"};
-    printf("%-11s %s: ", labels[result->verdict], path);
+    printf("%-11s ", labels[result->verdict]);
+    print_text(stdout, path);
+    fputs(": ", stdout);
     if (result->verdict == CASE_PASSED) {
         printf("error %.2g of %.2g allowed", result->error, result->tolerance);
     } else {
-        fputs(result->why.text, stdout);
+        print_text(stdout, result->why.text);
     }
     if (*result->kernel) printf(" [%s]", result->kernel);
     putchar('\n');

@@ -10,11 +10,13 @@ typedef struct request {
     common_options common;
     char *const *operands;
     int operand_count;
-    bool allow_unsupported, packed, json, list;
+    bool allow_unsupported, packed, json, list, compare;
+    const char *against;  /* BACKEND or BACKEND:ISA */
+    const char *roofline; /* a path */
 } request;
 
 typedef int command_fn(iop_context *ctx, const request *r, problem *why);
 
-command_fn run_info, run_check, run_bench;
+command_fn run_info, run_check, run_bench, run_compare;
 
 #endif

@@ -4,28 +4,44 @@
 
 #include "commands.h"
 
-static const char usage[] = "Usage: inferop info              the CPU, instruction sets, threads and backends\n"
-                            "       inferop check PATH...     replay case files, or folders of them\n"
-                            "       inferop bench [NAME...]   time workloads, chosen by name, prefix or glob\n"
-                            "       inferop bench FILE...     time the call in each case file\n"
-                            "\n"
-                            "Options of check:\n"
-                            "  --allow-unsupported  a case that the backend lacks does not fail, unless none ran\n"
-                            "  --packed             pack each weight first\n"
-                            "Options of bench:\n"
-                            "  --json               print the results as JSON\n"
-                            "  --list               name the workloads without running them\n"
-                            "Options of all:\n" COMMON_OPTIONS_HELP "\n"
-                            "Exit code: 0 on success, 1 if a call differs or is refused, 2 if a file or the command\n"
-                            "line cannot be read.\n";
+static const char usage[] =
+    "Usage: inferop info                     the CPU, instruction sets, threads and backends\n"
+    "       inferop check PATH...            replay case files, or folders of them\n"
+    "       inferop bench [NAME...]          time workloads, chosen by name, prefix or glob\n"
+    "       inferop bench FILE...            time the call in each case file\n"
+    "       inferop bench CONFIG [NAME...]   time a model's shapes, from its config.json or folder\n"
+    "       inferop bench --compare A B      compare two files that --json printed\n"
+    "\n"
+    "Options of check:\n"
+    "  --allow-unsupported  a case that the backend lacks does not fail, unless none ran\n"
+    "  --packed             pack each weight first\n"
+    "Options of bench:\n"
+    "  --json               print the results as JSON\n"
+    "  --list               name the workloads without running them\n"
+    "  --against NAME       also time this backend, or BACKEND:ISA, and give the ratios\n"
+    "  --roofline FILE      draw the results as SVG\n"
+    "Options of all:\n" COMMON_OPTIONS_HELP "\n"
+    "Exit code: 0 on success, 1 if a call differs or is refused, 2 if a file or the command\n"
+    "line cannot be read.\n";
 
-enum { OPTION_ALLOW_UNSUPPORTED = OPTION_OWN, OPTION_PACKED, OPTION_JSON, OPTION_LIST };
+enum {
+    OPTION_ALLOW_UNSUPPORTED = OPTION_OWN,
+    OPTION_PACKED,
+    OPTION_JSON,
+    OPTION_LIST,
+    OPTION_AGAINST,
+    OPTION_COMPARE,
+    OPTION_ROOFLINE
+};
 
 static const struct option long_options[] = {COMMON_OPTIONS,
                                              {"allow-unsupported", no_argument, NULL, OPTION_ALLOW_UNSUPPORTED},
                                              {"packed", no_argument, NULL, OPTION_PACKED},
                                              {"json", no_argument, NULL, OPTION_JSON},
                                              {"list", no_argument, NULL, OPTION_LIST},
+                                             {"against", required_argument, NULL, OPTION_AGAINST},
+                                             {"compare", no_argument, NULL, OPTION_COMPARE},
+                                             {"roofline", required_argument, NULL, OPTION_ROOFLINE},
                                              {0}};
 
 static bool parse_options(int argc, char **argv, request *r, problem *why) {
@@ -35,6 +51,9 @@ static bool parse_options(int argc, char **argv, request *r, problem *why) {
         case OPTION_PACKED: r->packed = true; break;
         case OPTION_JSON: r->json = true; break;
         case OPTION_LIST: r->list = true; break;
+        case OPTION_AGAINST: r->against = optarg; break;
+        case OPTION_COMPARE: r->compare = true; break;
+        case OPTION_ROOFLINE: r->roofline = optarg; break;
         default:
             if (!take_common_option(option, argv, &r->common, why)) return false;
         }
@@ -50,15 +69,24 @@ static command_fn *find_command(const char *name) {
     return strcmp(name, "bench") == 0 ? run_bench : NULL;
 }
 
+/* The first that is given; --list and --compare come last, since each goes with no other. */
+static const char *bench_option(const request *r) {
+    if (r->json) return "--json";
+    if (r->against) return "--against";
+    if (r->roofline) return "--roofline";
+    return r->list ? "--list" : r->compare ? "--compare" : NULL;
+}
+
 static bool check_request(const char *name, command_fn *command, const request *r, problem *why) {
     if (!command) return FAIL(why, "the command is \"%s\", expected info, check or bench; see --help", name);
     if (command != run_check && (r->allow_unsupported || r->packed)) {
         return FAIL(why, "%s is an option of check, not of %s", r->packed ? "--packed" : "--allow-unsupported", name);
     }
-    if (command != run_bench && (r->json || r->list)) {
-        return FAIL(why, "%s is an option of bench, not of %s", r->json ? "--json" : "--list", name);
-    }
-    if (r->json && r->list) return FAIL(why, "--list prints names alone, so it does not go with --json");
+    const char *option = bench_option(r), *alone = r->compare ? "--compare" : r->list ? "--list" : NULL;
+    if (command != run_bench && option) return FAIL(why, "%s is an option of bench, not of %s", option, name);
+    if (alone && option && strcmp(alone, option) != 0)
+        return FAIL(why, "%s times nothing, so it does not go with %s", alone, option);
+    if (r->compare && r->operand_count != 2) return FAIL(why, "--compare needs two files that --json printed");
     if (command == run_info && r->operand_count > 0) return FAIL(why, "info takes no \"%s\"", r->operands[0]);
     return command != run_check || r->operand_count > 0 || FAIL(why, "check needs a case file or a folder of them");
 }
@@ -80,7 +108,7 @@ static int run(int argc, char **argv, problem *why) {
         !succeeded(why, iop_context_create(&r.common.context, &ctx))) {
         return EXIT_USAGE;
     }
-    const int code = command(ctx, &r, why);
+    const int code = (r.compare ? run_compare : command)(ctx, &r, why);
     iop_context_destroy(ctx);
     return code;
 }
