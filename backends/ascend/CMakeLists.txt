@@ -1,0 +1,1 @@
+inferop_add_accelerator(ascend cann)
