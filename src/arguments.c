@@ -7,6 +7,9 @@
 
 #define MAX_TENSORS 48
 
+/* Leaves room in f32 for a product with a sum of ordinary values. */
+#define LARGEST_FLOAT 1e30
+
 /* The tensors of a running call that occupy memory. */
 typedef struct footprints {
     int32_t count;
@@ -45,7 +48,8 @@ static iop_status check_integer(const char *name, int64_t value) {
 }
 
 static iop_status check_float(const char *name, double value) {
-    IOP_REQUIRE(fabs(value) <= FLT_MAX, "%s is %g, expected a finite f32 value", name, value);
+    IOP_REQUIRE(value == 0 || (fabs(value) >= FLT_MIN && fabs(value) <= LARGEST_FLOAT),
+                "%s is %g, expected 0 or a magnitude from %g to %g", name, value, FLT_MIN, LARGEST_FLOAT);
     return IOP_OK;
 }
 

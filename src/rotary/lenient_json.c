@@ -1,10 +1,17 @@
 #include "lenient_json.h"
 
+#include <errno.h>
 #include <locale.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* cJSON recurses for each level, and allocates some 80 bytes for each value. */
+#define MAX_DEPTH 64
+#define MAX_VALUES 4000000
+#define TEXT_OF(number) #number
+#define TEXT(macro) TEXT_OF(macro)
 
 /* NaN passes through cJSON as a string of this byte, which UTF-8 never holds. */
 #define NAN_MARK "\xff"
@@ -19,13 +26,19 @@ static void leave_c_locale(locale_t previous) {
     if (previous) freelocale(uselocale(previous));
 }
 
-/* The replacements are as long as the words, so that errors keep their columns. */
-static void replace_python_words(char *text) {
+/* The replacements are as long as the words, so that errors keep their columns. Returns NULL, or the limit that the
+ * text exceeds. */
+static const char *replace_python_words(char *text) {
     static const char *const words[][2] = {{"Infinity", "1e999   "}, {"NaN", "\"" NAN_MARK "\""}};
     bool in_string = false;
+    ptrdiff_t depth = 0, values = 0;
     for (char *at = text; *at; at++) {
         if (*at == '"') in_string = !in_string;
         if (in_string && *at == '\\' && at[1]) at++;
+        if (!in_string) depth += (*at == '[' || *at == '{') - (*at == ']' || *at == '}');
+        values += !in_string && (*at == ',' || *at == '[' || *at == '{');
+        if (depth > MAX_DEPTH) return "the JSON nests more than " TEXT(MAX_DEPTH) " deep";
+        if (values > MAX_VALUES) return "the JSON has more than " TEXT(MAX_VALUES) " values";
         const bool starts_value = !in_string && (at == text || strchr(":,[- \t\r\n", at[-1]));
         for (size_t i = 0; i < 2 && starts_value; i++) {
             const size_t length = strlen(words[i][0]);
@@ -35,9 +48,10 @@ static void replace_python_words(char *text) {
             break;
         }
     }
+    return NULL;
 }
 
-static void restore_nans(cJSON *value) { /* NOLINT(misc-no-recursion): cJSON limits the depth */
+static void restore_nans(cJSON *value) { /* NOLINT(misc-no-recursion): the depth is limited */
     if (cJSON_IsString(value) && strcmp(value->valuestring, NAN_MARK) == 0) {
         value->type = cJSON_Number;
         value->valuedouble = NAN;
@@ -94,14 +108,22 @@ cJSON *iop_json_parse(const char *text, size_t size, iop_json_error *error) {
     if (!copy) return refuse(error, "no memory to parse the JSON");
     memcpy(copy, text, size);
     copy[size] = '\0';
-    replace_python_words(copy);
+    const char *exceeded = replace_python_words(copy);
+    if (exceeded) {
+        free(copy);
+        return refuse(error, exceeded);
+    }
 
     const char *end = copy;
     const locale_t previous = enter_c_locale();
+    errno = 0;
     cJSON *root = cJSON_ParseWithLengthOpts(copy, size + 1, &end, true);
+    error->out_of_memory = !root && errno == ENOMEM;
     leave_c_locale(previous);
     if (root)
         restore_nans(root);
+    else if (error->out_of_memory)
+        refuse(error, "no memory to parse the JSON");
     else
         refuse_at(error, text, size, end < copy + size ? (size_t)(end - copy) : size);
     free(copy);

@@ -96,9 +96,18 @@ static const cJSON *beside_objects(const iop_rope_settings *s, const char *key) 
     return is_length ? iop_json_member(s->model, key) : NULL;
 }
 
+/* Not cJSON_Compare, whose time doubles with each level of objects. No setting is an object, so two never agree. */
+static bool same_value(const cJSON *a, const cJSON *b) { /* NOLINT(misc-no-recursion): the depth is limited */
+    if (cJSON_IsObject(a) || cJSON_IsObject(b)) return false;
+    if (!cJSON_IsArray(a) || !cJSON_IsArray(b)) return cJSON_Compare(a, b, true);
+    for (a = a->child, b = b->child; a && b && same_value(a, b); a = a->next)
+        b = b->next;
+    return !a && !b;
+}
+
 static iop_status check_agreement(const char *key, const char *place_a, const cJSON *a, const char *place_b,
                                   const cJSON *b) {
-    if (!a || !b || cJSON_Compare(a, b, true)) return IOP_OK;
+    if (!a || !b || same_value(a, b)) return IOP_OK;
     char name_a[2 * SHOWN_SIZE], name_b[2 * SHOWN_SIZE];
     (void)snprintf(name_a, sizeof name_a, "%s in %s", key, place_a);
     (void)snprintf(name_b, sizeof name_b, "%s in %s", key, place_b);

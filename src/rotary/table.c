@@ -9,6 +9,8 @@
 
 /* Far above any model's, so that a wrong argument is not answered by minutes of work. */
 #define LARGEST_HEAD_SIZE (1 << 20)
+#define LARGEST_JSON ((size_t)16 << 20)
+#define MOST_VALUES_BY_CONFIG 0x1p32
 
 static bool names_mrope(const iop_rope_settings *settings) {
     for (size_t place = 0; place < 4; place++) {
@@ -93,6 +95,9 @@ static iop_status build(iop_context *ctx, const iop_rope_config *config, const c
         double length = 0;
         IOP_TRY(iop_rope_number(&settings, "max_position_embeddings", IOP_ROPE_COUNT, &length));
         IOP_REQUIRE(length > 0, "max_positions is 0 and the config has no max_position_embeddings, expected either");
+        IOP_REQUIRE(length * (double)config->head_size <= MOST_VALUES_BY_CONFIG,
+                    "max_position_embeddings is %.0f, which makes a table of more than 2^32 values; set max_positions",
+                    length);
         positions = (int64_t)length;
     }
     iop_rope_spectrum spectrum;
@@ -118,8 +123,10 @@ iop_status iop_rope_table_create(iop_context *ctx, const iop_rope_config *given,
                 "head_size is %" PRId64 ", expected 2 to %d", config.head_size, LARGEST_HEAD_SIZE);
     IOP_REQUIRE(config.max_positions >= 0, "max_positions is %" PRId64 ", expected at least 0", config.max_positions);
 
+    const size_t size = config.json_size ? config.json_size : strnlen(config.json, LARGEST_JSON + 1);
+    IOP_REQUIRE(size <= LARGEST_JSON, "json is larger than %zu MiB", LARGEST_JSON >> 20);
     iop_json_error error;
-    cJSON *json = iop_json_parse(config.json, config.json_size ? config.json_size : strlen(config.json), &error);
+    cJSON *json = iop_json_parse(config.json, size, &error);
     if (!json) return iop_fail(error.out_of_memory ? IOP_ERR_NO_MEMORY : IOP_ERR_INVALID, "json: %s", error.message);
     iop_rope_table built = {.struct_size = sizeof built};
     const iop_status status = build(ctx, &config, json, &built);

@@ -46,3 +46,15 @@ test_call slice_dimension(const test_call *call, const char *name, int64_t start
     }
     return part;
 }
+
+test_call resize_dimension(const test_call *call, const char *name, int64_t size) {
+    test_call resized = *call;
+    FOR_EACH_ARG(index, call->op) {
+        const int32_t axis = axis_of_arg(call, index, name);
+        iop_tensor *tensor = call_tensor_at(&resized, index);
+        if (axis < 0) continue;
+        tensor->shape[axis] = size;
+        *tensor = iop_tensor_nd(NULL, tensor->dtype, tensor->rank, tensor->shape, NULL);
+    }
+    return resized;
+}

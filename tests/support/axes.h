@@ -10,4 +10,7 @@ int64_t dimension_size(const test_call *call, const char *name);
 /* A call on a range of the dimension. It shares the memory of `call`, so it must not be freed. */
 test_call slice_dimension(const test_call *call, const char *name, int64_t start, int64_t count);
 
+/* The same with any size, for queries only. */
+test_call resize_dimension(const test_call *call, const char *name, int64_t size);
+
 #endif

@@ -174,6 +174,33 @@ static void wrong_arguments_are_named(const test_env *env) {
     EXPECT_REFUSED(iop_rope_table_create(env->ctx, &config, &table), IOP_ERR_INVALID, "table.struct_size is 0");
 }
 
+static iop_status try_nested(const test_env *env, const char *before, const char *open, const char *close,
+                             size_t depth) {
+    char *json = zeroed(2 * (strlen(before) + depth * (strlen(open) + strlen(close))) + 100, 1), *end = json;
+    for (int place = 0; place < 2; place++) {
+        end = stpcpy(stpcpy(end, place ? "}, 'rope_scaling': " : "{'rope_parameters': "), before);
+        for (size_t i = 0; i <= 2 * depth; i++)
+            end = stpcpy(end, i < depth ? open : i == depth ? "1" : close);
+    }
+    stpcpy(end, "}}");
+    iop_rope_table table;
+    const iop_status status = try_table(env, CONFIG(json, 8, .max_positions = 2), &table);
+    iop_rope_table_release(env->ctx, &table);
+    free(json);
+    return status;
+}
+
+static void limits_are_named(const test_env *env) {
+    EXPECT_OK(try_nested(env, "{'unused': ", "[", "]", 62));
+    EXPECT_REFUSED(try_nested(env, "{'unused': ", "[", "]", 63), IOP_ERR_INVALID, "more than 64 deep");
+    EXPECT_REFUSED(try_nested(env, "{'rope_theta': ", "[{'a': ", "}]", 31), IOP_ERR_INVALID, "rope_theta");
+    EXPECT_REFUSED(try_nested(env, "{'unused': ", "    ", " ", 1700000), IOP_ERR_INVALID, "larger than 16 MiB");
+    EXPECT_REFUSED(try_nested(env, "{'unused': [", "0,", "", 2100000), IOP_ERR_INVALID, "4000000 values");
+    iop_rope_table table;
+    EXPECT_REFUSED(try_table(env, CONFIG("{'max_position_embeddings': 1e9}", 8, .max_positions = 0), &table),
+                   IOP_ERR_INVALID, "1000000000", "set max_positions");
+}
+
 /* Damaged files either give a table or one line of explanation. */
 static void damaged_text_is_survived(const test_env *env) {
     static const char original[] =
@@ -200,6 +227,7 @@ int main(int argc, char **argv) {
     ADD_TEST(spellings_give_equal_tables, ON_REFERENCE);
     ADD_TEST(text_is_read_as_python_reads_it, ON_REFERENCE);
     ADD_TEST(locale_makes_no_difference, ON_REFERENCE);
+    ADD_TEST(limits_are_named, ON_REFERENCE);
     ADD_TEST(layer_types_have_their_own_settings, ON_REFERENCE);
     ADD_TEST(wrong_settings_are_named, ON_REFERENCE);
     ADD_TEST(wrong_arguments_are_named, ON_REFERENCE);
