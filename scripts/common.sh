@@ -6,6 +6,8 @@ build_needs=(gcc:cc libc6-dev:h=stdio.h g++:c++ cmake:cmake ninja-build:ninja pk
     libhwloc-dev:pc=hwloc libcjson-dev:pc=libcjson libdlpack-dev:h=dlpack/dlpack.h)
 # shellcheck disable=SC2034 # the scripts use it
 test_needs=("${build_needs[@]}" libcmocka-dev:pc=cmocka python3:python3)
+# shellcheck disable=SC2034
+sanitizer_needs=("${test_needs[@]}" clang:clang libomp-dev:deb=libomp-dev libclang-rt-dev:deb=libclang-rt-dev)
 
 is_present() {
     case $1 in
