@@ -58,7 +58,7 @@ int32_t iop_cgroup_cpus(const char *root, const char *path) {
     }
 }
 
-static int32_t process_quota_cpus(void) {
+int32_t iop_process_quota_cpus(void) {
     FILE *file = fopen("/proc/self/cgroup", "re");
     if (!file) return 0;
     int32_t cpus = 0;
@@ -91,8 +91,7 @@ static void add_openmp_places(cpu_set_t *cpus) {
 #endif
 }
 
-/* Where the mask cannot be read, or is too large for a cpu_set_t, all CPUs that are online. */
-static cpu_set_t allowed_cpus(void) {
+cpu_set_t iop_allowed_cpus(void) {
     cpu_set_t cpus;
     CPU_ZERO(&cpus);
     if (sched_getaffinity(0, sizeof cpus, &cpus) != 0) {
@@ -159,12 +158,12 @@ static void describe_with_hwloc(const cpu_set_t *allowed, iop_host_info *info) {
 
 iop_host_info iop_read_host(void) {
     iop_host_info info = {.struct_size = sizeof info, .cpu_name = "unknown CPU"};
-    const cpu_set_t allowed = allowed_cpus();
+    const cpu_set_t allowed = iop_allowed_cpus();
     info.cores = (int32_t)iop_max(1, CPU_COUNT(&allowed));
     info.hardware_threads = info.cores;
 #ifdef IOP_WITH_HWLOC
     describe_with_hwloc(&allowed, &info);
 #endif
-    info.default_threads = iop_default_threads(info.cores, process_quota_cpus());
+    info.default_threads = iop_default_threads(info.cores, iop_process_quota_cpus());
     return info;
 }

@@ -2,7 +2,15 @@
 #ifndef IOP_TOPOLOGY_H
 #define IOP_TOPOLOGY_H
 
+#include <sched.h>
+
 #include "inferop/context.h"
+
+/* The affinity mask. Where it cannot be read, or is too large for a cpu_set_t, all CPUs that are online. */
+cpu_set_t iop_allowed_cpus(void);
+
+/* The CPUs, rounded up, of the tightest cgroup quota on this process; 0 if there is none. */
+int32_t iop_process_quota_cpus(void);
 
 /* Read anew at each call, since a process's affinity can change. */
 iop_host_info iop_read_host(void);
