@@ -12,6 +12,7 @@ option(INFEROP_PLUGINS "Build each plug-in whose dependencies are found" ${PROJE
 option(INFEROP_CUDA "Build the cuda plug-in if the toolkit is found" ON)
 option(INFEROP_TOOLS "Build inferop and iop-generate" ${PROJECT_IS_TOP_LEVEL})
 option(INFEROP_TESTS "Build the tests if cmocka is found" ${PROJECT_IS_TOP_LEVEL})
+option(INFEROP_EMULATION "With the tests, build the wide kernels again for emulation" ON)
 option(INFEROP_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/Settings.cmake)

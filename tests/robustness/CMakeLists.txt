@@ -1,4 +1,4 @@
-foreach(name mutations big guest)
+foreach(name mutations big guest awkward_sizes)
     inferop_add_test(${name} SOURCES test_${name}.c LIBRARIES test_support LABELS robustness)
 endforeach()
 

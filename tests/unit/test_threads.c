@@ -9,7 +9,11 @@
 #include "support/literals.h"
 #include "support/pool.h"
 
-enum { DEPTH = 128, TOKENS = 192, COLUMNS = 1024, CALLERS = 8, HANG_SECONDS = 120 };
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+enum { DEPTH = 128, TOKENS = 192, COLUMNS = 1024, CALLERS = 16, HANG_SECONDS = 120 };
 
 /* Large enough to start threads. It asserts nothing, since cmocka cannot fail from another thread or process. */
 static bool multiplies_ones(iop_context *ctx) {
@@ -120,6 +124,25 @@ static void openmp_binding_keeps_the_default(const test_env *env) {
                      default_threads_with("OMP_PROC_BIND=false", false));
 }
 
+/* Where OpenMP binds its threads, the library must not gather them on the caller's CPU. */
+static void bound_workers_keep_their_own_cpus(const test_env *env) {
+#ifdef _OPENMP
+    const int threads = (int)iop_min(4, omp_get_num_places());
+    if (omp_get_proc_bind() == omp_proc_bind_false || threads < 2) skip();
+    EXPECT_OK(iop_context_set_threads(env->ctx, threads));
+    assert_true(multiplies_ones(env->ctx));
+    cpu_set_t used;
+    CPU_ZERO(&used);
+#pragma omp parallel num_threads(threads)
+#pragma omp critical
+    CPU_SET(sched_getcpu(), &used);
+    assert_int_equal(CPU_COUNT(&used), threads);
+#else
+    (void)env;
+    skip();
+#endif
+}
+
 static void *multiply_repeatedly(void *ctx) {
     for (int round = 0; round < 5; round++)
         if (!multiplies_ones(ctx)) return NULL;
@@ -174,6 +197,7 @@ int main(int argc, char **argv) {
     ADD_TEST(child_can_call_after_fork, ON_DEFAULT);
     ADD_TEST(default_follows_the_affinity_mask, ON_DEFAULT);
     ADD_TEST(openmp_binding_keeps_the_default, ON_DEFAULT);
+    ADD_TEST(bound_workers_keep_their_own_cpus, ON_DEFAULT);
     ADD_TEST(callers_can_share_a_context, ON_DEFAULT);
     ADD_TEST(works_inside_a_parallel_region, ON_DEFAULT);
     ADD_TEST(contexts_pool_does_the_work, ON_DEFAULT);
