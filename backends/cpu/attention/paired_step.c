@@ -7,7 +7,8 @@
 #define RUN_KEYS (IOP_MOST_RUN_TILES * IOP_KEY_TILE)
 #define TILE_PANELS (IOP_KEY_TILE / IOP_PANEL_COLUMNS) /* of keys */
 #define TILE_STEPS (IOP_KEY_TILE / IOP_PAIR_DEPTH)     /* of values */
-#define VALUE_PANEL_BYTES (IOP_MOST_RUN_TILES * TILE_STEPS * IOP_STEP_BYTES)
+/* With one more line, since values are written across all panels at once, which must not share cache sets. */
+#define VALUE_PANEL_BYTES (IOP_MOST_RUN_TILES * TILE_STEPS * IOP_STEP_BYTES + IOP_LINE_BYTES)
 
 /* A latent key's rotary part begins a step of its own. */
 static int64_t first_part_steps(const iop_attention_plan *plan) {

@@ -31,11 +31,15 @@ static void gather_zeros(iop_panel_source *source, const uint8_t *from, int64_t 
         source->zeros[i * IOP_PANEL_COLUMNS + column] = from[i];
 }
 
+static int64_t count_groups(const iop_code_panel *panel, int64_t steps) {
+    return 1 + iop_ceil_div(iop_max(0, steps - panel->first_group_steps), panel->group_steps);
+}
+
 static iop_code_panel repack(iop_panel_source *source, int64_t first_row, int64_t step, int64_t steps) {
     const iop_weight *weight = source->weight;
     iop_code_panel panel;
     const int64_t group = iop_start_code_panel(weight, source->matrix, step, &panel);
-    const int64_t groups = 1 + iop_ceil_div(iop_max(0, steps - panel.first_group_steps), panel.group_steps);
+    const int64_t groups = count_groups(&panel, steps);
     panel.codes = source->codes;
     panel.plane_bytes = steps * iop_quarter_bytes(weight->format) + 64;
     panel.scales = source->scales;
@@ -62,4 +66,17 @@ static iop_code_panel repack(iop_panel_source *source, int64_t first_row, int64_
 iop_code_panel iop_panel_at(iop_panel_source *source, int64_t row, int64_t step, int64_t steps) {
     if (!source->weight->packed) return repack(source, row, step, steps);
     return iop_packed_code_panel(source->weight, &source->layout, source->matrix, row, step);
+}
+
+static void prefetch_bytes(const char *first, int64_t bytes) {
+    for (int64_t byte = 0; byte < bytes; byte += 64)
+        __builtin_prefetch(first + byte);
+    __builtin_prefetch(first + bytes - 1);
+}
+
+void iop_prefetch_scales(const iop_panel_source *source, int64_t row, int64_t step, int64_t steps) {
+    const iop_code_panel panel = iop_packed_code_panel(source->weight, &source->layout, source->matrix, row, step);
+    const int64_t entries = count_groups(&panel, steps) * IOP_PANEL_COLUMNS;
+    prefetch_bytes(panel.scales, entries * iop_element_bytes(panel.scale_dtype));
+    if (panel.zeros) prefetch_bytes((const char *)panel.zeros, entries);
 }

@@ -25,4 +25,7 @@ void iop_open_panels(iop_panel_source *source, const iop_cpu *cpu, const iop_wei
  * IOP_MOST_REPACKED_STEPS. */
 iop_code_panel iop_panel_at(iop_panel_source *source, int64_t row, int64_t step, int64_t steps);
 
+/* Of a packed weight: the scales and zeros of that panel, which lie apart from its codes. */
+void iop_prefetch_scales(const iop_panel_source *source, int64_t row, int64_t step, int64_t steps);
+
 #endif

@@ -8,7 +8,7 @@
 
 #define MOST_PAIRED_DEPTH (IOP_MOST_SLICE_STEPS * IOP_PAIR_DEPTH)
 
-_Static_assert(IOP_MOST_SLICE_STEPS *IOP_QUAD_DEPTH <= IOP_MOST_REPACKED_STEPS * IOP_STEP_DEPTH &&
+_Static_assert((IOP_MOST_SLICE_STEPS * IOP_QUAD_DEPTH) <= IOP_MOST_REPACKED_STEPS * IOP_STEP_DEPTH &&
                    IOP_MOST_SLICE_STEPS * IOP_STEP_BYTES * IOP_MOST_STRIP_COLUMNS / IOP_PANEL_COLUMNS <=
                        IOP_STRIP_BYTES,
                "a strip must fit its source and the scratch");
@@ -121,6 +121,17 @@ static void find_b(walk *w, expand_fn *expand, iop_upcoming next) {
     }
 }
 
+/* Prefetches the scales of the next strip, if there is one, and returns the rest of its memory. */
+static iop_upcoming look_ahead(const walk *w, const iop_strip *next, const void **runs) {
+    const iop_gemm_block *block = w->block;
+    if (next->depth <= 0) return (iop_upcoming){runs, 0, 0};
+    const bool scaled = block->weight->packed && block->weight->format != IOP_FORMAT_DENSE;
+    for (int64_t column = next->column; scaled && column < next->column + next->columns; column += IOP_PANEL_COLUMNS)
+        iop_prefetch_scales(&w->source, block->first_column + column, next->first / IOP_STEP_DEPTH,
+                            iop_ceil_div(next->depth, IOP_STEP_DEPTH));
+    return iop_strip_memory(w->k, block, next, runs);
+}
+
 /* The strip's share of the next slice of x. */
 static iop_upcoming next_x(const walk *w, const void **run) {
     const iop_gemm_block *block = w->block;
@@ -190,7 +201,7 @@ void iop_multiply_words(const iop_cpu *cpu, const iop_gemm_block *block, const i
                                        .accumulate = s->first > 0,
                                        .upcoming[1] = next_x(&w, &x_run),
                                        .session = &session};
-        find_b(&w, expand, next.depth > 0 ? iop_strip_memory(w.k, block, &next, runs) : (iop_upcoming){runs, 0, 0});
+        find_b(&w, expand, look_ahead(&w, &next, runs));
         if (block->method == IOP_GEMM_QUADS && !exact)
             multiply_scaled(&w, &x);
         else
