@@ -41,6 +41,7 @@ iop_gemm_method iop_vector_method_for(const iop_cpu *cpu, const iop_weight *weig
 }
 
 iop_gemm_method iop_gemm_method_for(const iop_cpu *cpu, const iop_weight *weight, iop_gemm_input x, int64_t rows) {
+    if (!iop_has_engines(cpu)) return iop_vector_method_for(cpu, weight, rows);
     const iop_engine_choice choice = iop_choose_engine(cpu, weight, x);
     return rows >= choice.least_rows ? choice.method : iop_vector_method_for(cpu, weight, rows);
 }

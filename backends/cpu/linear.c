@@ -17,10 +17,11 @@ typedef struct linear_job {
     iop_product_plan plan;
 } linear_job;
 
-static void start_job(const iop_call *call, linear_job *j) {
+static inline void start_job(const iop_call *call, linear_job *j) {
     const iop_cpu *cpu = iop_cpu_of(call);
     const iop_linear_args *a = call->args;
-    const int64_t rows = a->x.shape[0], row_bytes = a->x.shape[1] * iop_operand_row_bytes(cpu, a->x.shape[2]);
+    const int64_t rows = a->x.shape[0];
+    const int64_t row_bytes = iop_has_engines(cpu) ? a->x.shape[1] * iop_operand_row_bytes(cpu, a->x.shape[2]) : 0;
     j->call = call;
     j->a = a;
     j->weight = iop_weight_of(&a->weight);

@@ -17,10 +17,11 @@ iop_widths iop_block_widths(const iop_word_engine *engine, int64_t block_rows) {
 
 int64_t iop_column_blocks(const iop_call *call, double work, int64_t others, int64_t columns, iop_widths widths) {
     const int64_t threads = iop_useful_threads(call, work), units = iop_ceil_div(columns, IOP_COLUMN_UNIT);
+    const int64_t needed = iop_ceil_div(units, widths.widest / IOP_COLUMN_UNIT);
+    if (threads == 1) return needed;
     const int64_t rounds = (int64_t)fmin(TASKS_PER_THREAD, ceil(work / (double)(WORTHWHILE_TASK_BYTES * threads)));
     const int64_t most = iop_max(iop_ceil_div(threads, others), columns / widths.narrowest);
-    const int64_t wanted = threads == 1 ? 1 : iop_min(most, iop_ceil_div(threads * rounds, others));
-    const int64_t needed = iop_ceil_div(units, widths.widest / IOP_COLUMN_UNIT);
+    const int64_t wanted = iop_min(most, iop_ceil_div(threads * rounds, others));
     return iop_min(units, iop_round_up(iop_max(wanted, needed), iop_min(threads, wanted)));
 }
 
