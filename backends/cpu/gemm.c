@@ -17,6 +17,7 @@ static int64_t x_stride(int64_t depth) {
 /* The smallest multiple of `unit` that cuts `total` into no more blocks than `most` would. */
 static int64_t even_block(int64_t total, int64_t most, int64_t unit) {
     most = most / unit * unit;
+    if (total <= most) return iop_round_up(total, unit);
     return iop_round_up(iop_ceil_div(total, iop_ceil_div(total, most)), unit);
 }
 
