@@ -58,7 +58,7 @@ static iop_status try_level(iop_machine machine, const iop_isa *level, uint32_t 
     if (!iop_has_all(machine.features, level->features)) {
         explain(choice, "isa %s needs %s", level->name, level->needs);
     } else if (!iop_has_all(machine.built, level->features)) {
-        explain(choice, "isa %s was left out of this build, whose compiler lacks it", level->name);
+        explain(choice, "isa %s was left out of this build", level->name);
     } else {
         const int error = level->features & IOP_FEATURE_AMX ? machine.request_tiles() : 0;
         if (!error) return IOP_OK;

@@ -10,8 +10,8 @@
 typedef void iop_use_fn(iop_kernels *kernels, uint32_t features);
 typedef void iop_use_quantised_fn(iop_quantised_kernels *kernels, uint32_t features);
 
-iop_use_fn iop_use_generic, iop_use_avx2, iop_use_avx512, iop_use_amx, iop_use_neon;
+iop_use_fn iop_use_generic, iop_use_avx2, iop_use_avxvnni, iop_use_avx512, iop_use_amx, iop_use_neon;
 iop_use_quantised_fn iop_use_generic_quantised, iop_use_avx2_quantised, iop_use_avxvnni_quantised,
-    iop_use_avx512_quantised, iop_use_amx_quantised, iop_use_neon_quantised;
+    iop_use_avx512_quantised, iop_use_neon_quantised;
 
 #endif

@@ -1,8 +1,8 @@
 #include "avx2/vectors.h"
 
-INLINE sixteen widen_bytes(int32_t dtype, const void *from) {
+INLINE twin widen_bytes(int32_t dtype, const void *from) {
     if (dtype == IOP_I8)
-        return (sixteen){
+        return (twin){
             _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from))),
             _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)((const char *)from + LANES))))};
     /* Under its sign, an e4m3 code is the f16 of 1/256 of its value. Adding 1 to the code carries into the top exponent
@@ -11,8 +11,8 @@ INLINE sixteen widen_bytes(int32_t dtype, const void *from) {
     const __m256i top = _mm256_and_si256(_mm256_add_epi16(shifted, _mm256_set1_epi16(0x80)), _mm256_set1_epi16(0x4000));
     const __m256i halves = _mm256_xor_si256(shifted, top);
     const __m256 factor = _mm256_set1_ps(256);
-    return (sixteen){_mm256_mul_ps(_mm256_cvtph_ps(_mm256_castsi256_si128(halves)), factor),
-                     _mm256_mul_ps(_mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1)), factor)};
+    return (twin){_mm256_mul_ps(_mm256_cvtph_ps(_mm256_castsi256_si128(halves)), factor),
+                  _mm256_mul_ps(_mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1)), factor)};
 }
 
 INLINE void widen_step(int32_t dtype, const void *from, float *to, int64_t i, int64_t n) {
@@ -26,7 +26,7 @@ INLINE void widen_step(int32_t dtype, const void *from, float *to, int64_t i, in
 }
 
 INLINE void widen(int32_t dtype, int64_t n, const void *from, float *to) {
-    IN_SIXTEENS(n, widen_step, dtype, from, to);
+    IN_TWINS(n, widen_step, dtype, from, to);
 }
 
 void iop_uk_widen_avx2(int32_t dtype, int64_t n, const void *from, float *to) {
@@ -63,7 +63,7 @@ INLINE __m256i quantize_8(int32_t dtype, __m256 x, __m256 scale) {
 }
 
 INLINE void quantize_step(int32_t dtype, const float *from, __m256 scale, char *to, int64_t i, int64_t n) {
-    const sixteen x = load_some(IOP_F32, from + i, n);
+    const twin x = load_some(IOP_F32, from + i, n);
     const __m256i words = _mm256_packs_epi32(quantize_8(dtype, x.low, scale), quantize_8(dtype, x.high, scale));
     const __m128i bytes = _mm_packs_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
     const __m128i ordered = _mm_shuffle_epi32(bytes, 0xd8);
@@ -72,9 +72,9 @@ INLINE void quantize_step(int32_t dtype, const float *from, __m256 scale, char *
 
 void iop_uk_quantize_avx2(int32_t dtype, int64_t n, const float *from, float scale, void *to) {
     if (dtype == IOP_I8)
-        IN_SIXTEENS(n, quantize_step, IOP_I8, from, _mm256_set1_ps(scale), to);
+        IN_TWINS(n, quantize_step, IOP_I8, from, _mm256_set1_ps(scale), to);
     else
-        IN_SIXTEENS(n, quantize_step, IOP_FP8_E4M3, from, _mm256_set1_ps(scale), to);
+        IN_TWINS(n, quantize_step, IOP_FP8_E4M3, from, _mm256_set1_ps(scale), to);
 }
 
 INLINE __m256 quieten(__m256 x) {
@@ -82,13 +82,13 @@ INLINE __m256 quieten(__m256 x) {
 }
 
 INLINE void narrow_step(int32_t dtype, const float *from, void *to, int64_t i, int64_t n) {
-    sixteen x = load_some(IOP_F32, from + i, n);
-    if (dtype == IOP_BF16) x = (sixteen){quieten(x.low), quieten(x.high)};
+    twin x = load_some(IOP_F32, from + i, n);
+    if (dtype == IOP_BF16) x = (twin){quieten(x.low), quieten(x.high)};
     store_some(dtype, element(dtype, to, i), x, n);
 }
 
 INLINE void narrow(int32_t dtype, int64_t n, const float *from, void *to) {
-    IN_SIXTEENS(n, narrow_step, dtype, from, to);
+    IN_TWINS(n, narrow_step, dtype, from, to);
 }
 
 void iop_uk_narrow_avx2(int32_t dtype, int64_t n, const float *from, void *to) {
@@ -96,16 +96,4 @@ void iop_uk_narrow_avx2(int32_t dtype, int64_t n, const float *from, void *to) {
         iop_uk_quantize_avx2(dtype, n, from, 1, to);
     else
         WITH_FLOAT_TYPE(dtype, narrow, n, from, to);
-}
-
-INLINE void max_magnitude_step(const float *x, sixteen *largest, int64_t i, int64_t n) {
-    const sixteen values = load_some(IOP_F32, x + i, n);
-    largest->low = _mm256_max_ps(magnitude(values.low), largest->low); /* NaN yields to the second operand */
-    largest->high = _mm256_max_ps(magnitude(values.high), largest->high);
-}
-
-float iop_uk_max_magnitude_avx2(int64_t n, const float *x) {
-    sixteen largest = {_mm256_setzero_ps(), _mm256_setzero_ps()};
-    IN_SIXTEENS(n, max_magnitude_step, x, &largest);
-    return largest_lane(_mm256_max_ps(largest.low, largest.high));
 }

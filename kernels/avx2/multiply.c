@@ -8,13 +8,6 @@ void iop_uk_reorder_avx2(int32_t b_dtype, int64_t n, float *x) {
         store_16(IOP_F32, x + i, load_as_operand(IOP_BF16, x + i, 2 * LANES));
 }
 
-/* Tiles of nearly equal height, since a short last one would wait on its few sums: 16 rows are 6 + 5 + 5. */
-INLINE int64_t next_tile_rows(int64_t rows_left, int64_t most) {
-    if (rows_left <= most) return rows_left;
-    if (rows_left <= 2 * most) return (rows_left + 1) / 2;
-    return rows_left <= 3 * most ? (rows_left + 2) / 3 : most;
-}
-
 /* Sets all but b, the rows, and the tail. `beats` is how many the whole product has. */
 INLINE void start_job(const iop_product *p, int64_t beats, tile_job *job) {
     job->a_bytes = p->a_stride * (int64_t)sizeof(float);

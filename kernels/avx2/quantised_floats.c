@@ -3,23 +3,17 @@
 
 #define FLOAT_TILE_ROWS 2
 
-#define WITH_FORMAT(format, function, ...)                                                                             \
-    ((format) == IOP_FORMAT_INT8   ? function(IOP_FORMAT_INT8, __VA_ARGS__)                                            \
-     : (format) == IOP_FORMAT_FP8  ? function(IOP_FORMAT_FP8, __VA_ARGS__)                                             \
-     : (format) == IOP_FORMAT_INT4 ? function(IOP_FORMAT_INT4, __VA_ARGS__)                                            \
-                                   : function(IOP_FORMAT_MXFP4, __VA_ARGS__))
-
 /* One code of each pair, sign-extended and shifted to where an f16 has 1/256 of its value, as in widen_bytes. */
 INLINE __m256i shift_fp8(__m256i pairs, int64_t odd) {
     return _mm256_maddubs_epi16(_mm256_set1_epi16(odd ? INT16_MIN : 0x80), pairs);
 }
 
-INLINE sixteen widen_halves(__m256i halves) {
-    return (sixteen){_mm256_cvtph_ps(_mm256_castsi256_si128(halves)),
-                     _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1))};
+INLINE twin widen_halves(__m256i halves) {
+    return (twin){_mm256_cvtph_ps(_mm256_castsi256_si128(halves)),
+                  _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1))};
 }
 
-INLINE sixteen decode_fp8(__m256i pairs, int64_t odd) {
+INLINE twin decode_fp8(__m256i pairs, int64_t odd) {
     const __m256i shifted = shift_fp8(pairs, odd), carried = _mm256_add_epi16(shifted, _mm256_set1_epi16(0x80));
     return widen_halves(_mm256_xor_si256(shifted, _mm256_and_si256(carried, _mm256_set1_epi16(0x4000))));
 }
@@ -38,25 +32,25 @@ INLINE __m256 decode_integers(int32_t format, const uint8_t *quarter, int64_t k,
 }
 
 /* The values at depth k of a quarter, without their scales. */
-INLINE sixteen decode_line(int32_t format, const uint8_t *quarter, int64_t k, sixteen negated_zeros) {
+INLINE twin decode_line(int32_t format, const uint8_t *quarter, int64_t k, twin negated_zeros) {
     if (format == IOP_FORMAT_FP8) return decode_fp8(load_256(quarter + k / 2 * 32), k % 2);
-    const sixteen values = {decode_integers(format, quarter, k, 0), decode_integers(format, quarter, k, 1)};
+    const twin values = {decode_integers(format, quarter, k, 0), decode_integers(format, quarter, k, 1)};
     return format == IOP_FORMAT_INT4 ? plus(values, negated_zeros) : values;
 }
 
-INLINE sixteen zeros_of(int32_t format, const iop_code_panel *b, int64_t group) {
+INLINE twin zeros_of(int32_t format, const iop_code_panel *b, int64_t group) {
     return format == IOP_FORMAT_INT4 ? load_negated_zeros(b, group, 0) : all_lanes(0);
 }
 
-INLINE sixteen scales_of(int32_t format, const iop_code_panel *b, int64_t group) {
-    const sixteen scales = load_scales(format, b, group);
+INLINE twin scales_of(int32_t format, const iop_code_panel *b, int64_t group) {
+    const twin scales = load_scales(format, b, group);
     return format == IOP_FORMAT_FP8 ? times(scales, all_lanes(256)) : scales;
 }
 
 INLINE void decode_panel(int32_t format, iop_code_panel b, int64_t steps, iop_panels to) {
     float *round = to.data;
     for (iop_step_span span = {0}; iop_next_span(&b, steps, IOP_FLOAT_SPAN_STEPS, &span);) {
-        const sixteen scales = scales_of(format, &b, span.group), zeros = zeros_of(format, &b, span.group);
+        const twin scales = scales_of(format, &b, span.group), zeros = zeros_of(format, &b, span.group);
         for (int64_t step = span.first; step < span.end; step++) {
             for (int64_t plane = 0; plane < IOP_PANEL_PLANES; plane++, round += IOP_PANEL_STEP) {
                 const uint8_t *quarter = b.codes + plane * b.plane_bytes + step * iop_quarter_bytes(format);
@@ -73,10 +67,10 @@ void iop_uk_decode_panel_avx2(const iop_code_panel *panel, int64_t steps, const 
 }
 
 /* Even and odd depths have their own sums, since one chain would wait on itself. */
-INLINE void add_quarter(int32_t format, int64_t rows, const uint8_t *quarter, sixteen zeros, const float *x,
-                        int64_t x_stride, sixteen sums[][2]) {
+INLINE void add_quarter(int32_t format, int64_t rows, const uint8_t *quarter, twin zeros, const float *x,
+                        int64_t x_stride, twin sums[][2]) {
     UNROLL for (int64_t k = 0; k < IOP_QUARTER_DEPTH; k++) {
-        const sixteen values = decode_line(format, quarter, k, zeros);
+        const twin values = decode_line(format, quarter, k, zeros);
         UNROLL for (int64_t row = 0; row < rows; row++) sums[row][k % 2] =
             times_plus(values, all_lanes(x[row * x_stride + k]), sums[row][k % 2]);
     }
@@ -91,7 +85,7 @@ typedef struct largest_codes {
 /* Converting f16 is half again as fast from memory as from a register, so the values pass through `halves`. NaN reads
  * as 480, and is made up for afterwards. */
 INLINE void add_fp8_quarter(int64_t rows, const uint8_t *quarter, largest_codes *largest, const float *x,
-                            int64_t x_stride, sixteen sums[][2]) {
+                            int64_t x_stride, twin sums[][2]) {
     __m256i halves[IOP_QUARTER_DEPTH];
     UNROLL for (int64_t k = 0; k < IOP_QUARTER_DEPTH; k += 2) {
         __m256i pairs = load_256(quarter + k * IOP_PANEL_COLUMNS);
@@ -103,14 +97,14 @@ INLINE void add_fp8_quarter(int64_t rows, const uint8_t *quarter, largest_codes 
     }
     __asm__("" : "+m"(halves));
     UNROLL for (int64_t k = 0; k < IOP_QUARTER_DEPTH; k++) {
-        const sixteen values = load_some(IOP_F16, &halves[k], 2 * LANES);
+        const twin values = load_some(IOP_F16, &halves[k], 2 * LANES);
         UNROLL for (int64_t row = 0; row < rows; row++) sums[row][k % 2] =
             times_plus(values, all_lanes(x[row * x_stride + k]), sums[row][k % 2]);
     }
 }
 
 /* NaN in the columns that met one, else 0. */
-INLINE sixteen nans_of(largest_codes largest) {
+INLINE twin nans_of(largest_codes largest) {
     const __m256i met = _mm256_or_si256(_mm256_cmpeq_epi8(largest.as_signed, _mm256_set1_epi8(INT8_MAX)),
                                         _mm256_cmpeq_epi8(largest.as_unsigned, _mm256_set1_epi8(-1)));
     return widen_halves(_mm256_or_si256(met, _mm256_slli_epi16(met, 8)));
@@ -122,8 +116,8 @@ INLINE void float_tile(int32_t format, int64_t rows, const iop_code_product *p, 
     const int64_t x_stride = p->a_bytes / (int64_t)sizeof(float);
     const float *x = (const float *)p->a + first_row * x_stride;
     for (iop_step_span span = {0}; iop_next_span(&p->b, p->steps, IOP_FLOAT_SPAN_STEPS, &span);) {
-        const sixteen zeros = zeros_of(format, &p->b, span.group);
-        sixteen sums[FLOAT_TILE_ROWS][2];
+        const twin zeros = zeros_of(format, &p->b, span.group);
+        twin sums[FLOAT_TILE_ROWS][2];
         largest_codes largest = {_mm256_setzero_si256(), _mm256_setzero_si256()};
         UNROLL for (int64_t row = 0; row < rows; row++) sums[row][0] = sums[row][1] = all_lanes(0);
         for (int64_t step = span.first; step < span.end; step++) {
@@ -137,7 +131,7 @@ INLINE void float_tile(int32_t format, int64_t rows, const iop_code_product *p, 
             }
             finish_step(format, &walk);
         }
-        sixteen scales = scales_of(format, &p->b, span.group);
+        twin scales = scales_of(format, &p->b, span.group);
         if (format == IOP_FORMAT_FP8) scales = plus(scales, nans_of(largest));
         UNROLL for (int64_t row = 0; row < rows; row++)
             add_to_row(c_row(p, first_row + row), plus(sums[row][0], sums[row][1]), scales);

@@ -3,12 +3,8 @@
 
 #define NARROW_TILE_ROWS 4
 
-INLINE const char *a_row(const iop_code_product *p, int64_t row) {
-    return (const char *)p->a + row * p->a_bytes;
-}
-
-INLINE sixteen to_floats(__m256i low, __m256i high) {
-    return (sixteen){_mm256_cvtepi32_ps(low), _mm256_cvtepi32_ps(high)};
+INLINE twin to_floats(__m256i low, __m256i high) {
+    return (twin){_mm256_cvtepi32_ps(low), _mm256_cvtepi32_ps(high)};
 }
 
 /* The last two tiles share their rows, since a short one spends its time on widening. */
@@ -26,7 +22,7 @@ void iop_uk_multiply_wide_avx2(const iop_code_product *product) {
             __m256i sums[2 * WIDE_TILE_ROWS];
             const char *a = a_row(p, first_row) + span.first * WIDE_STEP_BYTES;
             iop_avx2_wide_tiles[rows - 1](&walk, a, p->a_bytes, span.end - span.first, sums);
-            const sixteen scales = load_scales(IOP_FORMAT_INT8, &p->b, span.group);
+            const twin scales = load_scales(IOP_FORMAT_INT8, &p->b, span.group);
             for (int64_t row = 0; row < rows; row++, a += p->a_bytes)
                 add_to_row(c_row(p, first_row + row), times(to_floats(sums[2 * row], sums[2 * row + 1]), scales),
                            all_lanes(((const iop_wide_step *)a)->scale));
@@ -48,9 +44,7 @@ void iop_uk_sum_wide_avx2(const iop_code_product *product) {
 }
 
 INLINE __m256i broadcast_32_bits(const void *from) {
-    int32_t bits;
-    memcpy(&bits, from, sizeof bits);
-    return _mm256_set1_epi32(bits);
+    return _mm256_set1_epi32(read_word(from));
 }
 
 /* A lane takes 16 products in 16 bits. It may wrap on the way, but with the offset taken out it ends within
@@ -80,7 +74,7 @@ INLINE void narrow_tile(int32_t format, bool with_zeros, int64_t rows, const iop
     const iop_code_panel b = p->b;
     code_walk walk = *shared_walk;
     const iop_narrow_step *x[NARROW_TILE_ROWS];
-    sixteen totals[NARROW_TILE_ROWS], scales = all_lanes(0), zeros = all_lanes(0);
+    twin totals[NARROW_TILE_ROWS], scales = all_lanes(0), zeros = all_lanes(0);
     UNROLL for (int64_t row = 0; row < rows; row++) {
         x[row] = (const iop_narrow_step *)a_row(p, first_row + row);
         totals[row] = load_some(IOP_F32, c_row(p, first_row + row), 2 * LANES);
@@ -96,7 +90,7 @@ INLINE void narrow_tile(int32_t format, bool with_zeros, int64_t rows, const iop
         }
         UNROLL for (int64_t row = 0; row < rows; row++) {
             const __m256i ones = _mm256_set1_epi16(1);
-            sixteen sum = to_floats(_mm256_madd_epi16(sums[row][0], ones), _mm256_madd_epi16(sums[row][1], ones));
+            twin sum = to_floats(_mm256_madd_epi16(sums[row][0], ones), _mm256_madd_epi16(sums[row][1], ones));
             if (with_zeros) sum = times_plus(zeros, all_lanes(x[row]->sum), sum);
             totals[row] = times_plus(times(sum, scales), all_lanes(x[row]->scale), totals[row]);
             x[row]++;

@@ -1,6 +1,5 @@
 /* Makes the operands of the quantised products: rounds activations, and transposes stored rows into a panel. */
-#include "avx2/vectors.h"
-#include "quantised.h"
+#include "avx2/rounding.h"
 
 /* Magnitudes are compared as integers, where NaN is the largest. */
 INLINE iop_rounding rounding_of(int64_t steps, const float *x) {
@@ -9,30 +8,22 @@ INLINE iop_rounding rounding_of(int64_t steps, const float *x) {
         UNROLL for (int64_t i = 0; i < IOP_STEP_DEPTH; i += LANES) largest =
             _mm256_max_epi32(largest, _mm256_castps_si256(magnitude(_mm256_loadu_ps(x + step * IOP_STEP_DEPTH + i))));
     }
-    __m128i best = _mm_max_epi32(_mm256_castsi256_si128(largest), _mm256_extracti128_si256(largest, 1));
-    best = _mm_max_epi32(best, _mm_shuffle_epi32(best, 0x4e));
-    best = _mm_max_epi32(best, _mm_shuffle_epi32(best, 0xb1));
-    return iop_rounding_for(_mm_cvtss_f32(_mm_castsi128_ps(best)));
-}
-
-/* Sixteen codes as 16-bit values: 0-3, 8-11, 4-7, 12-15. They are arbitrary if the scale is NaN. */
-INLINE __m256i round_16(const float *x, iop_rounding rounding) {
-    const sixteen boosted = times(load_some(IOP_F32, x, 2 * LANES), all_lanes(rounding.boost));
-    const sixteen scaled = times(boosted, all_lanes(rounding.inverse));
-    return _mm256_packs_epi32(_mm256_cvtps_epi32(scaled.low), _mm256_cvtps_epi32(scaled.high));
+    return rounding_for_lanes(largest);
 }
 
 void iop_uk_round_wide_avx2(int64_t steps, const float *x, iop_wide_step *to) {
     const iop_rounding rounding = rounding_of(steps, x);
     for (int64_t step = 0; step < steps; step++, x += IOP_STEP_DEPTH, to++) {
-        UNROLL for (int64_t i = 0; i < IOP_STEP_DEPTH; i += 2 * LANES)
-            _mm256_storeu_si256((void *)(to->codes + i), _mm256_permute4x64_epi64(round_16(x + i, rounding), 0xd8));
+        UNROLL for (int64_t i = 0; i < IOP_STEP_DEPTH; i += 2 * LANES) _mm256_storeu_si256(
+            (void *)(to->codes + i),
+            _mm256_permute4x64_epi64(round_16(load_some(IOP_F32, x + i, 2 * LANES), rounding), 0xd8));
         to->scale = rounding.scale;
     }
 }
 
 INLINE void round_narrow_step(__m128i negated_offset, const float *x, iop_rounding rounding, iop_narrow_step *to) {
-    const __m256i fours = _mm256_packs_epi16(round_16(x, rounding), round_16(x + 2 * LANES, rounding));
+    const __m256i fours = _mm256_packs_epi16(round_16(load_some(IOP_F32, x, 2 * LANES), rounding),
+                                             round_16(load_some(IOP_F32, x + 2 * LANES, 2 * LANES), rounding));
     const __m128i first = _mm256_castsi256_si128(fours), second = _mm256_extracti128_si256(fours, 1);
     const __m128i even_first = _mm_setr_epi8(0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15);
     const __m128i low = _mm_shuffle_epi8(_mm_unpacklo_epi32(first, second), even_first);

@@ -13,17 +13,7 @@
 
 #ifndef __ASSEMBLER__
 #include "avx2/vectors.h"
-#include "quantised.h"
-
-#define STREAM_AHEAD_BYTES 512
-
-/* A tile's place in a panel, and in the memory that it prefetches. */
-typedef struct code_walk {
-    const uint8_t *codes;
-    int64_t plane_bytes;
-    uintptr_t ahead;
-    int64_t ahead_step;
-} code_walk;
+#include "templates/code_walk.h"
 
 _Static_assert(offsetof(code_walk, ahead_step) == WALK_AHEAD_STEP, "code_walk has changed");
 _Static_assert(sizeof(iop_wide_step) == WIDE_STEP_BYTES, "iop_wide_step has changed");
@@ -31,27 +21,6 @@ _Static_assert(sizeof(iop_wide_step) == WIDE_STEP_BYTES, "iop_wide_step has chan
 /* Sums `steps` of int8 codes times iop_wide_step into sums[rows][16], and moves the walk on. By rows from 1. */
 typedef void wide_tile_fn(code_walk *walk, const void *a, int64_t a_bytes, int64_t steps, __m256i *sums);
 extern wide_tile_fn *const iop_avx2_wide_tiles[WIDE_TILE_ROWS];
-
-/* A lone tile prefetches just ahead of itself. Several each prefetch their share of the next panel. */
-INLINE code_walk start_walk(int32_t format, const iop_code_product *p, int64_t tile_rows) {
-    code_walk walk = {p->b.codes, p->b.plane_bytes, (uintptr_t)p->b.codes + STREAM_AHEAD_BYTES,
-                      iop_quarter_bytes(format)};
-    if (p->rows > tile_rows) {
-        walk.ahead = (uintptr_t)p->b.codes + (uintptr_t)p->next_panel_bytes;
-        walk.ahead_step = iop_ceil_div(walk.ahead_step, iop_ceil_div(p->rows, tile_rows));
-    }
-    return walk;
-}
-
-INLINE void prefetch_quarter(int32_t format, const code_walk *walk, int64_t plane) {
-    UNROLL for (int64_t line = 0; line < iop_quarter_bytes(format); line += 64)
-        prefetch(NULL, (int64_t)walk->ahead + plane * walk->plane_bytes + line);
-}
-
-INLINE void finish_step(int32_t format, code_walk *walk) {
-    walk->codes += iop_quarter_bytes(format);
-    walk->ahead += (uintptr_t)walk->ahead_step;
-}
 
 /* Keeps the compiler from regrouping a chain of sums, for which it would spill the terms. */
 #define PIN(vector) __asm__("" : "+x"(vector))
@@ -67,26 +36,26 @@ INLINE __m256 halved_e8m0(const uint8_t *from) {
                                                 _mm256_slli_epi32(_mm256_add_epi32(codes, one), 21)));
 }
 
-INLINE sixteen load_float_scales(int32_t dtype, const void *scales, int64_t group) {
+INLINE twin load_float_scales(int32_t dtype, const void *scales, int64_t group) {
     const char *from = element(dtype, scales, group * IOP_PANEL_COLUMNS);
     prefetch(from, STREAM_AHEAD_BYTES);
     return load_some(dtype, from, 2 * LANES);
 }
 
-INLINE sixteen load_scales(int32_t format, const iop_code_panel *b, int64_t group) {
+INLINE twin load_scales(int32_t format, const iop_code_panel *b, int64_t group) {
     if (format != IOP_FORMAT_MXFP4) return WITH_FLOAT_TYPE(b->scale_dtype, load_float_scales, b->scales, group);
     const uint8_t *from = (const uint8_t *)b->scales + group * IOP_PANEL_COLUMNS;
     prefetch(from, STREAM_AHEAD_BYTES);
-    return (sixteen){halved_e8m0(from), halved_e8m0(from + LANES)};
+    return (twin){halved_e8m0(from), halved_e8m0(from + LANES)};
 }
 
 /* Minus the zero points, plus `offset`. */
-INLINE sixteen load_negated_zeros(const iop_code_panel *b, int64_t group, float offset) {
+INLINE twin load_negated_zeros(const iop_code_panel *b, int64_t group, float offset) {
     if (!b->zeros) return all_lanes(offset - IOP_INT4_ZERO);
     const uint8_t *from = b->zeros + group * IOP_PANEL_COLUMNS;
     prefetch(from, STREAM_AHEAD_BYTES);
-    return (sixteen){_mm256_sub_ps(_mm256_set1_ps(offset), _mm256_cvtepi32_ps(load_8_bytes(from))),
-                     _mm256_sub_ps(_mm256_set1_ps(offset), _mm256_cvtepi32_ps(load_8_bytes(from + LANES)))};
+    return (twin){_mm256_sub_ps(_mm256_set1_ps(offset), _mm256_cvtepi32_ps(load_8_bytes(from))),
+                  _mm256_sub_ps(_mm256_set1_ps(offset), _mm256_cvtepi32_ps(load_8_bytes(from + LANES)))};
 }
 
 /* The low or high nibbles as bytes; for mxfp4, its doubled values plus `offset`. */
@@ -97,11 +66,7 @@ INLINE __m256i nibbles_of(int32_t format, __m256i codes, int64_t high, char offs
     return _mm256_shuffle_epi8(_mm256_add_epi8(load_256(doubled), _mm256_set1_epi8(offset)), nibbles);
 }
 
-INLINE float *c_row(const iop_code_product *p, int64_t row) {
-    return (float *)p->c + row * p->c_stride;
-}
-
-INLINE void add_to_row(float *c, sixteen a, sixteen b) {
+INLINE void add_to_row(float *c, twin a, twin b) {
     store_16(IOP_F32, c, times_plus(a, b, load_some(IOP_F32, c, 2 * LANES)));
 }
 #endif

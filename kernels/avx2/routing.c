@@ -1,16 +1,4 @@
-#include "avx2/functions.h"
-
-INLINE void sigmoid_step(float *x, int64_t i, int64_t n) {
-    const sixteen in = load_some(IOP_F32, x + i, n);
-    const __m256 one = _mm256_set1_ps(1);
-    store_some(IOP_F32, x + i,
-               (sixteen){_mm256_div_ps(one, one_plus_exp(-1, in.low)), _mm256_div_ps(one, one_plus_exp(-1, in.high))},
-               n);
-}
-
-void iop_uk_sigmoid_avx2(int64_t n, float *x) {
-    IN_SIXTEENS(n, sigmoid_step, x);
-}
+#include "avx2/vectors.h"
 
 /* Integers in the order of the floats, with NaN lowest. INT32_MIN is what has been taken, or lies past `n`. */
 INLINE __m256i ranks_of(const float *values, int64_t n, __m256i lanes) {
@@ -45,8 +33,8 @@ void iop_uk_top_k_avx2(int64_t n, const float *values, int64_t k, int32_t *indic
             _mm256_blendv_epi8(lowest, best_index, _mm256_cmpeq_epi32(best, largest_in_all_lanes(best)));
         const int32_t winner = indices[taken] = -_mm256_cvtsi256_si32(largest_in_all_lanes(winners));
         /* A whole vector is stored, since the next round could not load one soon after a narrower store. */
-        int32_t *vector = scratch + (winner & -LANES);
+        int32_t *ranks = scratch + (winner & -LANES);
         const __m256i lane = _mm256_cmpeq_epi32(lanes, _mm256_set1_epi32(winner & (LANES - 1)));
-        _mm256_storeu_si256((void *)vector, _mm256_blendv_epi8(load_256(vector), lowest, lane));
+        _mm256_storeu_si256((void *)ranks, _mm256_blendv_epi8(load_256(ranks), lowest, lane));
     }
 }

@@ -1,4 +1,4 @@
-#include "avx2/functions.h"
+#include "avx2/vectors.h"
 
 #define VECTORS (IOP_KEY_TILE / LANES)
 

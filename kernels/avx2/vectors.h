@@ -1,34 +1,35 @@
-/* Loads, stores and reductions that the AVX2 kernels share. The inline functions are templates: their types and
- * counts are constants wherever they are used, so each use compiles to its own straight code. */
+/* Loads, stores and arithmetic that the AVX2 kernels share, and that those of templates/ are written in. */
 #ifndef IOP_KERNELS_AVX2_VECTORS_H
 #define IOP_KERNELS_AVX2_VECTORS_H
 
 #include <immintrin.h>
 
 #include "avx2/avx2.h"
-#include "common/tensor_access.h"
-
-#define INLINE static inline __attribute__((always_inline))
-
-#if defined(__clang__)
-#define UNROLL _Pragma("clang loop unroll(full)")
-#else
-#define UNROLL _Pragma("GCC unroll 16")
-#endif
+#include "templates/basics.h"
 
 #define LANES INT64_C(8)
+#define HAS_MASKS false
 
-/* Calls a template whose first parameter is a float type. */
-#define WITH_FLOAT_TYPE(dtype, function, ...)                                                                          \
-    ((dtype) == IOP_BF16  ? function(IOP_BF16, __VA_ARGS__)                                                            \
-     : (dtype) == IOP_F16 ? function(IOP_F16, __VA_ARGS__)                                                             \
-                          : function(IOP_F32, __VA_ARGS__))
+typedef __m256 vector;
 
-/* Sixteen values: the unit of work, because that many 16-bit ones fill a vector. */
-typedef struct sixteen {
-    __m256 low;
-    __m256 high;
-} sixteen;
+INLINE vector splat(float value) {
+    return _mm256_set1_ps(value);
+}
+
+INLINE vector fused(vector a, vector b, vector c) {
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+/* Of these two, NaN on either side gives b. */
+INLINE vector larger(vector a, vector b) {
+    return _mm256_max_ps(a, b);
+}
+
+INLINE vector smaller(vector a, vector b) {
+    return _mm256_min_ps(a, b);
+}
+
+#include "templates/twins.h"
 
 INLINE __m128i load_128(const void *from) {
     return _mm_loadu_si128((const __m128i_u *)from);
@@ -45,7 +46,7 @@ INLINE __m256 load_8(int32_t dtype, const void *from) {
 }
 
 /* Takes the values in the order of load_operand. Any NaN must be quiet, as the results of arithmetic are. */
-INLINE __m256i round_operand_to_bf16(sixteen values) {
+INLINE __m256i round_operand_to_bf16(twin values) {
     const __m256i by_half = _mm256_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15, 0, 1, 4, 5, 8, 9, 12,
                                              13, 2, 3, 6, 7, 10, 11, 14, 15);
     const __m256i a = _mm256_shuffle_epi8(_mm256_castps_si256(values.low), by_half);
@@ -58,7 +59,7 @@ INLINE __m256i round_operand_to_bf16(sixteen values) {
     return _mm256_max_epu16(_mm256_adds_epi16(kept, carry), kept);
 }
 
-INLINE __m256i round_to_bf16(sixteen values) {
+INLINE __m256i round_to_bf16(twin values) {
     return _mm256_permute4x64_epi64(round_operand_to_bf16(values), 0xd8);
 }
 
@@ -68,20 +69,20 @@ INLINE void store_8(int32_t dtype, void *to, __m256 values) {
     else if (dtype == IOP_F16)
         _mm_storeu_si128(to, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
     else
-        _mm_storeu_si128(to, _mm256_castsi256_si128(round_to_bf16((sixteen){values, values})));
+        _mm_storeu_si128(to, _mm256_castsi256_si128(round_to_bf16((twin){values, values})));
 }
 
 /* The first n of sixteen values, then zeros. */
-INLINE sixteen load_some(int32_t dtype, const void *from, int64_t n) {
+INLINE twin load_some(int32_t dtype, const void *from, int64_t n) {
     const int64_t bytes = iop_element_bytes(dtype);
-    if (n == LANES) return (sixteen){load_8(dtype, from), _mm256_setzero_ps()};
-    if (n == 2 * LANES) return (sixteen){load_8(dtype, from), load_8(dtype, (const char *)from + LANES * bytes)};
+    if (n == LANES) return (twin){load_8(dtype, from), _mm256_setzero_ps()};
+    if (n == 2 * LANES) return (twin){load_8(dtype, from), load_8(dtype, (const char *)from + LANES * bytes)};
     float padded[2 * LANES] = {0};
     memcpy(padded, from, (size_t)(n * bytes));
-    return (sixteen){load_8(dtype, padded), load_8(dtype, (const char *)padded + LANES * bytes)};
+    return (twin){load_8(dtype, padded), load_8(dtype, (const char *)padded + LANES * bytes)};
 }
 
-INLINE void store_16(int32_t dtype, void *to, sixteen values) {
+INLINE void store_16(int32_t dtype, void *to, twin values) {
     if (dtype == IOP_BF16) {
         _mm256_storeu_si256(to, round_to_bf16(values));
     } else {
@@ -90,7 +91,7 @@ INLINE void store_16(int32_t dtype, void *to, sixteen values) {
     }
 }
 
-INLINE void store_some(int32_t dtype, void *to, sixteen values, int64_t n) {
+INLINE void store_some(int32_t dtype, void *to, twin values, int64_t n) {
     if (n == 2 * LANES) {
         store_16(dtype, to, values);
     } else if (n == LANES) {
@@ -112,22 +113,22 @@ INLINE __m256i load_codes(const void *from, int64_t n) {
 }
 
 /* As load_some, but bf16 comes in the order that is cheapest: values 0-3 and 8-11 low, 4-7 and 12-15 high. */
-INLINE sixteen load_operand(int32_t dtype, const void *from, int64_t n) {
+INLINE twin load_operand(int32_t dtype, const void *from, int64_t n) {
     if (dtype != IOP_BF16) return load_some(dtype, from, n);
     const __m256i codes = load_codes(from, n), zero = _mm256_setzero_si256();
-    return (sixteen){_mm256_castsi256_ps(_mm256_unpacklo_epi16(zero, codes)),
-                     _mm256_castsi256_ps(_mm256_unpackhi_epi16(zero, codes))};
+    return (twin){_mm256_castsi256_ps(_mm256_unpacklo_epi16(zero, codes)),
+                  _mm256_castsi256_ps(_mm256_unpackhi_epi16(zero, codes))};
 }
 
 /* Between the natural order and that of an operand of this type, either way. */
-INLINE sixteen as_operand(int32_t dtype, sixteen x) {
+INLINE twin as_operand(int32_t dtype, twin x) {
     if (dtype != IOP_BF16) return x;
-    return (sixteen){_mm256_permute2f128_ps(x.low, x.high, 0x20), _mm256_permute2f128_ps(x.low, x.high, 0x31)};
+    return (twin){_mm256_permute2f128_ps(x.low, x.high, 0x20), _mm256_permute2f128_ps(x.low, x.high, 0x31)};
 }
 
-INLINE sixteen load_as_operand(int32_t dtype, const float *from, int64_t n) {
+INLINE twin load_as_operand(int32_t dtype, const float *from, int64_t n) {
     if (dtype != IOP_BF16 || n != 2 * LANES) return as_operand(dtype, load_some(IOP_F32, from, n));
-    return (sixteen){_mm256_loadu2_m128(from + 8, from), _mm256_loadu2_m128(from + 12, from + 4)};
+    return (twin){_mm256_loadu2_m128(from + 8, from), _mm256_loadu2_m128(from + 12, from + 4)};
 }
 
 /* Up to 32 bytes. With `bypass`, `to` is aligned to 16 bytes and whole sixteens of them skip the caches. */
@@ -146,7 +147,7 @@ INLINE void store_bytes(bool bypass, char *to, __m256i bits, int64_t bytes) {
     }
 }
 
-INLINE void store_operand(int32_t dtype, bool bypass, char *to, sixteen x, int64_t n) {
+INLINE void store_operand(int32_t dtype, bool bypass, char *to, twin x, int64_t n) {
     if (dtype == IOP_BF16) {
         store_bytes(bypass, to, round_operand_to_bf16(x), 2 * n);
     } else if (dtype == IOP_F16) {
@@ -159,46 +160,6 @@ INLINE void store_operand(int32_t dtype, bool bypass, char *to, sixteen x, int64
         store_bytes(bypass, to, _mm256_castps_si256(x.low), 4 * iop_min(n, LANES));
         if (n > LANES) store_bytes(bypass, to + 32, _mm256_castps_si256(x.high), 4 * (n - LANES));
     }
-}
-
-INLINE sixteen times(sixteen a, sixteen b) {
-    return (sixteen){_mm256_mul_ps(a.low, b.low), _mm256_mul_ps(a.high, b.high)};
-}
-
-INLINE sixteen plus(sixteen a, sixteen b) {
-    return (sixteen){_mm256_add_ps(a.low, b.low), _mm256_add_ps(a.high, b.high)};
-}
-
-INLINE sixteen times_plus(sixteen a, sixteen b, sixteen c) {
-    return (sixteen){_mm256_fmadd_ps(a.low, b.low, c.low), _mm256_fmadd_ps(a.high, b.high, c.high)};
-}
-
-INLINE sixteen all_lanes(float value) {
-    return (sixteen){_mm256_set1_ps(value), _mm256_set1_ps(value)};
-}
-
-/* Runs step(..., i, count) over [first, end). The count is a constant 16 or 8 where it can be. */
-#define IN_SIXTEENS_FROM(first, end, step, ...)                                                                        \
-    do {                                                                                                               \
-        const int64_t end_ = (end);                                                                                    \
-        int64_t at_ = (first);                                                                                         \
-        for (; at_ + 2 * LANES <= end_; at_ += 2 * LANES)                                                              \
-            step(__VA_ARGS__, at_, 2 * LANES);                                                                         \
-        if (end_ - at_ == LANES)                                                                                       \
-            step(__VA_ARGS__, at_, LANES);                                                                             \
-        else if (at_ < end_)                                                                                           \
-            step(__VA_ARGS__, at_, (end_ - at_) & (2 * LANES - 1));                                                    \
-    } while (0)
-
-#define IN_SIXTEENS(n, ...) IN_SIXTEENS_FROM(0, n, __VA_ARGS__)
-
-INLINE char *element(int32_t dtype, const void *row, int64_t index) {
-    return (char *)row + index * iop_element_bytes(dtype);
-}
-
-/* The address may lie outside any object, so it is not formed as a pointer sum. */
-INLINE void prefetch(const void *base, int64_t offset) {
-    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)offset)); /* NOLINT(performance-no-int-to-ptr) */
 }
 
 INLINE float sum_of_lanes(__m256 x) {
@@ -215,6 +176,39 @@ INLINE float largest_lane(__m256 x) {
 
 INLINE __m256 magnitude(__m256 x) {
     return _mm256_andnot_ps(_mm256_set1_ps(-0.0f), x);
+}
+
+INLINE vector if_below(vector x, float limit, vector then, vector otherwise) {
+    return _mm256_blendv_ps(otherwise, then, _mm256_cmp_ps(x, splat(limit), _CMP_LT_OQ));
+}
+
+INLINE vector if_negative(vector x, vector then, vector otherwise) {
+    return _mm256_blendv_ps(otherwise, then, x);
+}
+
+INLINE vector swap_neighbours(vector x) {
+    return _mm256_permute_ps(x, 0xb1);
+}
+
+INLINE twin repeat_each(vector x) {
+    return (twin){_mm256_permutevar8x32_ps(x, _mm256_setr_epi32(0, 0, 1, 1, 2, 2, 3, 3)),
+                  _mm256_permutevar8x32_ps(x, _mm256_setr_epi32(4, 4, 5, 5, 6, 6, 7, 7))};
+}
+
+INLINE vector alternate(float even, float odd) {
+    return _mm256_setr_ps(even, odd, even, odd, even, odd, even, odd);
+}
+
+/* 2^x for x <= 128, within 2e-7; exactly 0 below -126.5. */
+INLINE vector power_of_two(vector x) {
+    static const float fit[] = {
+        1, 6.931469776e-01f, 2.402224209e-01f, 5.550733744e-02f, 9.671512649e-03f, 1.326472707e-03f};
+    /* Adding this rounds to an integer and leaves it in the low bits, with the exponent's bias added. */
+    const float rounder = 0x1.8p23f + 127;
+    x = at_least(-127, x);
+    const vector biased = x + rounder, fraction = x - (biased - rounder);
+    const vector whole = _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(biased), 23));
+    return polynomial(fraction, fit, IOP_COUNT(fit)) * whole;
 }
 
 #endif

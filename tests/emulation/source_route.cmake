@@ -9,7 +9,7 @@ list(JOIN wide_folders "|" any_wide_folder)
 add_library(emulated_objects OBJECT processor.c ${wide_sources})
 target_include_directories(emulated_objects SYSTEM PRIVATE intrinsics)
 target_link_libraries(emulated_objects PRIVATE inferop_kernels)
-target_compile_options(emulated_objects PRIVATE -O1 -mavx2 -mfma -mf16c -fno-strict-aliasing -Wno-psabi)
+target_compile_options(emulated_objects PRIVATE -O1 -DIOP_ROLLED_LOOPS -mavx2 -mfma -mf16c -fno-strict-aliasing -Wno-psabi)
 set_target_properties(emulated_objects PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 # For tests that call kernels themselves, in place of inferop_kernels.

@@ -12,8 +12,10 @@ static void compare_seeds(const test_env *env, uint64_t rounds, unsigned traits)
         random_call(&call, env->op, seed, traits);
         EXPECT_OK(compare_with_reference(&call, env->reference, env->ctx, exact ? MATCH_BITS : MATCH_TOLERANCE));
         const char *kernel = iop_last_kernel();
-        EXPECT(strstr(kernel, env->op) == kernel && strstr(kernel, env->isa), "%s on %s ran the kernel \"%s\"", env->op,
-               env->isa, kernel);
+        /* On amx, what tiles cannot help runs the AVX-512 kernels. */
+        const bool of_level = strstr(kernel, env->isa) || (strcmp(env->isa, "amx") == 0 && strstr(kernel, "avx512"));
+        EXPECT(strstr(kernel, env->op) == kernel && of_level, "%s on %s ran the kernel \"%s\"", env->op, env->isa,
+               kernel);
         call_free(&call);
     }
 }

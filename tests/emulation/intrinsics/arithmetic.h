@@ -26,6 +26,15 @@ SOFT_LANEWISE(__m512, _mm512_scalef_ps, (__m512 a, __m512 b), f32, 16,
               soft_scale(SOFT_LANE(a, f32, i), SOFT_LANE(b, f32, i)))
 #define _mm512_maskz_scalef_ps(mask, a, b) _mm512_maskz_mov_ps(mask, _mm512_scalef_ps(a, b))
 
+/* Only the fraction above the floor. It is rounded down too, so that a tiny negative number does not give 1. */
+static inline float soft_reduce(float a, int mode) {
+    if (mode != (_MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)) model_fault("only reducing by the floor is modelled");
+    if (isinf(a)) return 0;
+    const float whole = floorf(a), fraction = a - whole;
+    return fraction + whole > a ? nextafterf(fraction, 0) : fraction;
+}
+SOFT_LANEWISE(__m512, _mm512_reduce_ps, (__m512 a, int mode), f32, 16, soft_reduce(SOFT_LANE(a, f32, i), mode))
+
 /* Halves are folded, as in gcc's and clang's. */
 #define SOFT_REDUCTION(type, name, vector, member, fold)                                                               \
     SOFT_FUNCTION(type, name, (vector all)) {                                                                          \
@@ -54,6 +63,10 @@ SOFT_FUNCTION(__m256i, _mm256_dpbusd_avx_epi32, (__m256i sums, __m256i a, __m256
     return _mm256_add_epi32(sums, _mm256_add_epi32(even, odd));
 }
 #define _mm256_dpwssd_avx_epi32(sums, a, b) _mm256_add_epi32(sums, _mm256_madd_epi16(a, b))
+
+/* SIMDe's alias takes the wrong arguments. */
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
 
 /* SIMDe's go a lane at a time. */
 #undef _mm512_dpbusd_epi32

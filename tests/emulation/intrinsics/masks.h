@@ -21,6 +21,13 @@ SOFT_COMPARISONS(epu32, u32, 16)
 SOFT_BITWISE(_mm512_testn_epi16_mask, (__m512i a, __m512i b), 32, !(SOFT_LANE(a, u16, i) & SOFT_LANE(b, u16, i)))
 SOFT_BITWISE(_mm512_testn_epi32_mask, (__m512i a, __m512i b), 16, !(SOFT_LANE(a, u32, i) & SOFT_LANE(b, u32, i)))
 
+static inline int soft_is_of_class(float a, int classes) {
+    if (classes != 0x20) model_fault("only the class of subnormals is modelled");
+    return fpclassify(a) == FP_SUBNORMAL;
+}
+SOFT_BITWISE(_mm512_fpclass_ps_mask, (__m512 a, int classes), 16, soft_is_of_class(SOFT_LANE(a, f32, i), classes))
+
+#define _kortestz_mask16_u8(a, b) ((__mmask16)((a) | (b)) == 0)
 #define _cvtu32_mask16(bits) ((__mmask16)(bits))
 #define _cvtu32_mask32(bits) ((__mmask32)(bits))
 #define _cvtu64_mask64(bits) ((__mmask64)(bits))

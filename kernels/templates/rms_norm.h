@@ -1,4 +1,7 @@
-#include "avx2/norms.h"
+#ifndef IOP_KERNELS_TEMPLATES_RMS_NORM_H
+#define IOP_KERNELS_TEMPLATES_RMS_NORM_H
+
+#include "templates/norms.h"
 
 typedef struct row {
     const char *x;
@@ -12,10 +15,10 @@ typedef struct row {
 } row;
 
 INLINE void normalize(int32_t dtype, bool with_residual, bool bypass, const row *r, int64_t i, int64_t n) {
-    sixteen y = read_sum(dtype, r->x, with_residual ? r->residual : NULL, i, n);
-    prefetch(element(dtype, r->x, i), r->next_x);
+    twin y = read_sum(dtype, r->x, with_residual ? r->residual : NULL, i, n);
+    prefetch_lines(element(dtype, r->x, i), r->next_x, twin_bytes(dtype));
     if (with_residual) {
-        prefetch(element(dtype, r->residual, i), r->next_residual);
+        prefetch_lines(element(dtype, r->residual, i), r->next_residual, twin_bytes(dtype));
         store_operand(dtype, false, element(dtype, r->residual, i), y, n);
     }
     y = times(y, all_lanes(r->factor));
@@ -27,7 +30,6 @@ INLINE void normalize(int32_t dtype, bool with_residual, bool bypass, const row 
 /* Whole cache lines of `out`. The usual norm, with a weight and nothing else, gets a loop without branches. */
 INLINE void normalize_past_cache(int32_t dtype, bool with_residual, row r, int64_t first, int64_t end) {
     if (r.weight && !r.bias) {
-
         _Pragma("GCC unroll 2") for (int64_t i = first; i < end; i += 2 * LANES)
             normalize(dtype, with_residual, true, &r, i, 2 * LANES);
         return;
@@ -52,11 +54,12 @@ INLINE void normalize_rows(int32_t dtype, bool with_residual, const iop_norm *no
         int64_t plain = length, bypassed = 0; /* only whole cache lines bypass */
         if (norm->bypass_cache) {
             plain = iop_min(length, (int64_t)(-(uintptr_t)r.out & 63) / bytes);
-            bypassed = (length - plain) / (64 / bytes) * (64 / bytes);
+            const int64_t unit = iop_max(LINE_BYTES / bytes, 2 * LANES);
+            bypassed = (length - plain) / unit * unit;
         }
-        IN_SIXTEENS(plain, normalize, dtype, with_residual, false, &r);
+        IN_TWINS(plain, normalize, dtype, with_residual, false, &r);
         normalize_past_cache(dtype, with_residual, r, plain, plain + bypassed);
-        IN_SIXTEENS_FROM(plain + bypassed, length, normalize, dtype, with_residual, false, &r);
+        IN_TWINS_FROM(plain + bypassed, length, normalize, dtype, with_residual, false, &r);
     }
 }
 
@@ -67,10 +70,4 @@ INLINE void rms_norm(int32_t dtype, const iop_norm *norm) {
         normalize_rows(dtype, false, norm);
 }
 
-void iop_uk_rms_norm_avx2(const iop_norm *norm) {
-    WITH_FLOAT_TYPE(norm->x.dtype, rms_norm, norm);
-}
-
-void iop_uk_finish_bypass_avx2(void) {
-    _mm_sfence();
-}
+#endif

@@ -1,33 +1,31 @@
 /* What rms_norm and rope share. */
-#ifndef IOP_KERNELS_AVX2_NORMS_H
-#define IOP_KERNELS_AVX2_NORMS_H
-
-#include "avx2/vectors.h"
+#ifndef IOP_KERNELS_TEMPLATES_NORMS_H
+#define IOP_KERNELS_TEMPLATES_NORMS_H
 
 /* Rows usually follow one another, so this far ahead of a row's reading is where a later one lies. */
 #define PREFETCH_BYTES 4096
 
 /* x, plus the residual if there is one. */
-INLINE sixteen read_sum(int32_t dtype, const char *x, const char *residual, int64_t i, int64_t n) {
-    const sixteen values = load_operand(dtype, element(dtype, x, i), n);
+INLINE twin read_sum(int32_t dtype, const char *x, const char *residual, int64_t i, int64_t n) {
+    const twin values = load_operand(dtype, element(dtype, x, i), n);
     return residual ? plus(values, load_operand(dtype, element(dtype, residual, i), n)) : values;
 }
 
-INLINE void add_squares(int32_t dtype, const char *x, const char *residual, sixteen *sums, int64_t i, int64_t n) {
-    const sixteen y = read_sum(dtype, x, residual, i, n);
+INLINE void add_squares(int32_t dtype, const char *x, const char *residual, twin *sums, int64_t i, int64_t n) {
+    const twin y = read_sum(dtype, x, residual, i, n);
     *sums = times_plus(y, y, *sums);
 }
 
 INLINE float inverse_rms(int32_t dtype, const char *x, const char *residual, int64_t length, float eps) {
-    sixteen sums = all_lanes(0), more_sums = all_lanes(0);
+    twin sums = all_lanes(0), more_sums = all_lanes(0);
     int64_t i = 0;
     for (; i + 4 * LANES <= length; i += 4 * LANES) {
         add_squares(dtype, x, residual, &sums, i, 2 * LANES);
         add_squares(dtype, x, residual, &more_sums, i + 2 * LANES, 2 * LANES);
     }
-    IN_SIXTEENS_FROM(i, length, add_squares, dtype, x, residual, &sums);
+    IN_TWINS_FROM(i, length, add_squares, dtype, x, residual, &sums);
     sums = plus(sums, more_sums);
-    return 1 / sqrtf(sum_of_lanes(_mm256_add_ps(sums.low, sums.high)) / (float)length + eps);
+    return 1 / sqrtf(sum_of_lanes(sums.low + sums.high) / (float)length + eps);
 }
 
 #endif

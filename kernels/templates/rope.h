@@ -1,14 +1,17 @@
 /* Each rotated value is itself times one factor plus its partner times another. The factors are worked out once for
  * all heads, with the norm's weights in them and in the order in which the type is read. */
-#include "avx2/norms.h"
+#ifndef IOP_KERNELS_TEMPLATES_ROPE_H
+#define IOP_KERNELS_TEMPLATES_ROPE_H
+
+#include "templates/norms.h"
 
 #define PIECE_PAIRS INT64_C(256)
 #define HEADS_AT_ONCE INT64_C(4) /* whose norms, a long chain of dependent steps each, overlap */
 
-/* For sixteen pairs: two runs of sixteen values. */
+/* For a twin's worth of pairs, which are two runs of values. */
 typedef struct factors {
-    sixteen own[2];
-    sixteen partner[2];
+    twin own[2];
+    twin partner[2];
 } factors;
 
 /* Where the two runs of the n pairs from `pair` begin, and their lengths. */
@@ -22,29 +25,24 @@ INLINE runs runs_of(bool half, int64_t pairs, int64_t pair, int64_t n) {
     return (runs){{2 * pair, 2 * pair + 2 * LANES}, {iop_min(2 * n, 2 * LANES), iop_max(2 * n - 2 * LANES, 0)}};
 }
 
-INLINE sixteen swap_neighbours(sixteen x) {
-    return (sixteen){_mm256_permute_ps(x.low, 0xb1), _mm256_permute_ps(x.high, 0xb1)};
-}
-
-INLINE sixteen repeat_each(__m256 x) {
-    return (sixteen){_mm256_permutevar8x32_ps(x, _mm256_setr_epi32(0, 0, 1, 1, 2, 2, 3, 3)),
-                     _mm256_permutevar8x32_ps(x, _mm256_setr_epi32(4, 4, 5, 5, 6, 6, 7, 7))};
+INLINE twin swap_pairs(twin x) {
+    return (twin){swap_neighbours(x.low), swap_neighbours(x.high)};
 }
 
 INLINE void prepare_factors(int32_t dtype, bool half, const iop_rotation *r, factors **next, int64_t pair, int64_t n) {
     const runs at = runs_of(half, r->pairs, pair, n);
-    const sixteen cos = load_some(IOP_F32, r->cos + pair, n), sin = load_some(IOP_F32, r->sin + pair, n);
-    const __m256 alternating = _mm256_setr_ps(-1, 1, -1, 1, -1, 1, -1, 1);
-    sixteen weights[2] = {all_lanes(1), all_lanes(1)};
+    const twin cos = load_some(IOP_F32, r->cos + pair, n), sin = load_some(IOP_F32, r->sin + pair, n);
+    const vector alternating = alternate(-1, 1);
+    twin weights[2] = {all_lanes(1), all_lanes(1)};
     UNROLL for (int run = 0; run < 2; run++) {
         if (r->weight && at.n[run] > 0) weights[run] = load_some(IOP_F32, r->weight + at.first[run], at.n[run]);
     }
     UNROLL for (int run = 0; run < 2; run++) {
-        sixteen own = half ? cos : repeat_each(run ? cos.high : cos.low);
-        sixteen partner = half ? times(sin, all_lanes(run ? 1 : -1))
-                               : times(repeat_each(run ? sin.high : sin.low), (sixteen){alternating, alternating});
+        twin own = half ? cos : repeat_each(run ? cos.high : cos.low);
+        twin partner = half ? times(sin, all_lanes(run ? 1 : -1))
+                            : times(repeat_each(run ? sin.high : sin.low), (twin){alternating, alternating});
         own = times(own, weights[run]);
-        partner = times(partner, half ? weights[1 - run] : swap_neighbours(weights[run]));
+        partner = times(partner, half ? weights[1 - run] : swap_pairs(weights[run]));
         (*next)->own[run] = as_operand(dtype, own);
         (*next)->partner[run] = as_operand(dtype, partner);
     }
@@ -70,15 +68,14 @@ typedef struct head {
 
 INLINE void rotate(variant v, head *h, int64_t pair, int64_t n) {
     const runs at = runs_of(v.half, h->pairs, pair, n);
-    sixteen x[2] = {all_lanes(0), all_lanes(0)};
+    twin x[2] = {all_lanes(0), all_lanes(0)};
     UNROLL for (int run = 0; run < 2; run++) {
         if (at.n[run] > 0) x[run] = load_operand(v.dtype, element(v.dtype, h->x, at.first[run]), at.n[run]);
     }
-    prefetch(element(v.dtype, h->x, 2 * pair), PREFETCH_BYTES);
-    if (v.dtype == IOP_F32) prefetch(element(v.dtype, h->x, 2 * pair), PREFETCH_BYTES + 64);
+    prefetch_lines(element(v.dtype, h->x, 2 * pair), PREFETCH_BYTES, 2 * twin_bytes(v.dtype));
     UNROLL for (int run = 0; run < 2; run++) {
-        const sixteen partner = v.half ? x[1 - run] : swap_neighbours(x[run]);
-        sixteen y = times_plus(x[run], h->factors->own[run], times(partner, h->factors->partner[run]));
+        const twin partner = v.half ? x[1 - run] : swap_pairs(x[run]);
+        twin y = times_plus(x[run], h->factors->own[run], times(partner, h->factors->partner[run]));
         if (v.normalize) y = times(y, all_lanes(h->inverse_rms));
         if (at.n[run] > 0) store_operand(v.dtype, v.bypass, element(v.dtype, h->out, at.first[run]), y, at.n[run]);
     }
@@ -87,12 +84,12 @@ INLINE void rotate(variant v, head *h, int64_t pair, int64_t n) {
 
 INLINE void pass_through(variant v, const head *h, int64_t i, int64_t n) {
     const char *from = element(v.dtype, h->x, i);
-    prefetch(from, PREFETCH_BYTES);
+    prefetch_lines(from, PREFETCH_BYTES, twin_bytes(v.dtype));
     if (v.dtype != IOP_F32 && !v.normalize) {
         store_bytes(v.bypass, element(v.dtype, h->out, i), load_codes(from, n), 2 * n);
         return;
     }
-    sixteen y = load_operand(v.dtype, from, n);
+    twin y = load_operand(v.dtype, from, n);
     if (v.normalize) y = times(y, all_lanes(h->inverse_rms));
     if (v.normalize && h->weight) y = times(y, load_as_operand(v.dtype, h->weight + i, n));
     store_operand(v.dtype, v.bypass, element(v.dtype, h->out, i), y, n);
@@ -114,8 +111,8 @@ INLINE void rotate_piece(variant v, const iop_rotation *r, int64_t first, int64_
                       prepared,
                       r->weight,
                       v.normalize ? norms[i] : 1};
-            IN_SIXTEENS_FROM(first, end, rotate, v, &h);
-            IN_SIXTEENS_FROM(2 * r->pairs, rest_end, pass_through, v, &h);
+            IN_TWINS_FROM(first, end, rotate, v, &h);
+            IN_TWINS_FROM(2 * r->pairs, rest_end, pass_through, v, &h);
         }
     }
 }
@@ -133,8 +130,10 @@ INLINE void rotate_in_style(int32_t dtype, bool half, const iop_rotation *rotati
     do {
         const int64_t end = iop_min(r.pairs, first + PIECE_PAIRS);
         factors prepared[PIECE_PAIRS / (2 * LANES)], *next = prepared;
-        IN_SIXTEENS_FROM(first, end, prepare_factors, dtype, half, &r, &next);
-        if (r.normalize && bypass)
+        IN_TWINS_FROM(first, end, prepare_factors, dtype, half, &r, &next);
+        if (LANES > 8) /* a branch or two for so many values cost nothing */
+            rotate_piece((variant){dtype, half, r.normalize, bypass}, &r, first, end, prepared);
+        else if (r.normalize && bypass)
             rotate_piece((variant){dtype, half, true, true}, &r, first, end, prepared);
         else if (r.normalize)
             rotate_piece((variant){dtype, half, true, false}, &r, first, end, prepared);
@@ -146,9 +145,11 @@ INLINE void rotate_in_style(int32_t dtype, bool half, const iop_rotation *rotati
     } while (first < r.pairs);
 }
 
-void iop_uk_rope_avx2(const iop_rotation *rotation) {
+INLINE void rope(int32_t dtype, const iop_rotation *rotation) {
     if (rotation->style == IOP_ROPE_HALF)
-        WITH_FLOAT_TYPE(rotation->x.dtype, rotate_in_style, true, rotation);
+        rotate_in_style(dtype, true, rotation);
     else
-        WITH_FLOAT_TYPE(rotation->x.dtype, rotate_in_style, false, rotation);
+        rotate_in_style(dtype, false, rotation);
 }
+
+#endif

@@ -1,0 +1,51 @@
+#ifndef IOP_KERNELS_AVX512_H
+#define IOP_KERNELS_AVX512_H
+
+#include "kernels.h"
+
+iop_widen_fn iop_uk_widen_avx512;
+iop_narrow_fn iop_uk_narrow_avx512;
+iop_quantize_fn iop_uk_quantize_avx512;
+iop_max_magnitude_fn iop_uk_max_magnitude_avx512;
+iop_scale_fn iop_uk_scale_avx512;
+iop_blend_fn iop_uk_blend_avx512;
+iop_softcap_fn iop_uk_softcap_avx512;
+iop_activate_fn iop_uk_activate_avx512;
+iop_rms_norm_fn iop_uk_rms_norm_avx512;
+iop_rope_fn iop_uk_rope_avx512;
+iop_pack_panel_fn iop_uk_pack_panel_avx512;
+iop_multiply_fn iop_uk_multiply_panels_avx512;
+iop_multiply_fn iop_uk_multiply_rows_avx512;
+iop_multiply_fn iop_uk_multiply_transposed_avx512;
+iop_reorder_fn iop_uk_reorder_avx512;
+iop_mask_scores_fn iop_uk_mask_scores_avx512;
+iop_exponentiate_fn iop_uk_exponentiate_avx512;
+iop_sigmoid_fn iop_uk_sigmoid_avx512;
+iop_top_k_fn iop_uk_top_k_avx512;
+
+iop_round_wide_fn iop_uk_round_wide_avx512;
+iop_round_narrow_fn iop_uk_round_narrow_avx512;
+iop_pack_codes_fn iop_uk_pack_codes_avx512;
+iop_decode_panel_fn iop_uk_decode_panel_avx512;
+iop_multiply_codes_fn iop_uk_multiply_floats_avx512;
+iop_multiply_codes_fn iop_uk_multiply_wide_avx512;
+iop_multiply_codes_fn iop_uk_multiply_narrow_avx512;
+iop_multiply_codes_fn iop_uk_sum_wide_avx512;
+iop_quad_row_fn iop_uk_quad_row_avx512;
+iop_expand_codes_fn iop_uk_quad_codes_avx512;
+
+iop_multiply_codes_fn iop_uk_multiply_wide_avx512_vnni;
+iop_multiply_codes_fn iop_uk_multiply_narrow_avx512_vnni;
+iop_multiply_codes_fn iop_uk_sum_wide_avx512_vnni;
+iop_multiply_words_fn iop_uk_multiply_quads_avx512_vnni;
+
+iop_narrow_fn iop_uk_narrow_avx512_bf16;
+iop_rms_norm_fn iop_uk_rms_norm_avx512_bf16;
+iop_rope_fn iop_uk_rope_avx512_bf16;
+iop_pair_row_fn iop_uk_pair_row_avx512_bf16;
+iop_pair_columns_fn iop_uk_pair_columns_avx512_bf16;
+iop_pair_rows_fn iop_uk_pair_rows_avx512_bf16;
+iop_expand_codes_fn iop_uk_pair_codes_avx512_bf16;
+iop_multiply_words_fn iop_uk_multiply_pairs_avx512_bf16;
+
+#endif

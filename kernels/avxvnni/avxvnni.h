@@ -1,0 +1,13 @@
+#ifndef IOP_KERNELS_AVXVNNI_H
+#define IOP_KERNELS_AVXVNNI_H
+
+#include "kernels.h"
+
+iop_multiply_codes_fn iop_uk_multiply_wide_avxvnni;
+iop_multiply_codes_fn iop_uk_multiply_narrow_avxvnni;
+iop_multiply_codes_fn iop_uk_sum_wide_avxvnni;
+iop_multiply_words_fn iop_uk_multiply_quads_avxvnni;
+iop_quad_row_fn iop_uk_quad_row_avxvnni;
+iop_expand_codes_fn iop_uk_quad_codes_avxvnni;
+
+#endif
