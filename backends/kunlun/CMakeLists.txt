@@ -6,7 +6,7 @@ if(NOT INFEROP_KUNLUN_SDK)
     return()
 endif()
 enable_language(CXX)
-inferop_add_plugin(xpu-shim shim/shim.cc)
+inferop_add_plugin(xpu-shim shim/shim.cpp)
 set_target_properties(inferop-xpu-shim PROPERTIES OUTPUT_NAME iop-xpu-shim CXX_VISIBILITY_PRESET hidden CXX_STANDARD 17)
 # Which types a template exists for differs between releases; this makes a missing one fail the build.
 target_link_options(inferop-xpu-shim PRIVATE LINKER:-z,defs)

@@ -1,4 +1,4 @@
-/* What the adapter calls: the C functions of Kunlun's runtime, and a C face for its C++ operators. shim/shim.cc
+/* What the adapter calls: the C functions of Kunlun's runtime, and a C face for its C++ operators. shim/shim.cpp
  * implements that face on the vendor's SDK, and the stub implements both. docs/kunlun.md has the sources.
  * Every function returns 0 or the vendor's code. */
 #ifndef IOP_KUNLUN_XPU_H
