@@ -7,14 +7,14 @@ INLINE __m256 with_one_nan(__m256 x) {
 }
 
 INLINE void sum_step(int32_t dtype, const void *const *parts, int32_t count, void *out, int64_t at, int64_t n) {
-    sixteen sum = load_operand(dtype, element(dtype, parts[0], at), n);
+    twin sum = load_operand(dtype, element(dtype, parts[0], at), n);
     for (int32_t part = 1; part < count; part++)
         sum = plus(sum, load_operand(dtype, element(dtype, parts[part], at), n));
-    store_operand(dtype, false, element(dtype, out, at), (sixteen){with_one_nan(sum.low), with_one_nan(sum.high)}, n);
+    store_operand(dtype, false, element(dtype, out, at), (twin){with_one_nan(sum.low), with_one_nan(sum.high)}, n);
 }
 
 INLINE void sum_parts(int32_t dtype, int64_t n, const void *const *parts, int32_t count, void *out) {
-    IN_SIXTEENS(n, sum_step, dtype, parts, count, out);
+    IN_TWINS(n, sum_step, dtype, parts, count, out);
 }
 
 void iop_uk_sum_avx2(int32_t dtype, int64_t n, const void *const *parts, int32_t count, void *out) {
