@@ -68,6 +68,27 @@ IOP_HPP_OPERATOR(scale_add)
 
 #undef IOP_HPP_OPERATOR
 
+#define IOP_HPP_COLLECTIVE(name)                                                                                       \
+    inline iop_status run(iop_comm *comm, const iop_comm_##name##_args &args, const iop_exec *exec) {                  \
+        return iop_comm_##name(comm, &args, exec);                                                                     \
+    }
+
+IOP_HPP_COLLECTIVE(all_gather)
+IOP_HPP_COLLECTIVE(all_reduce)
+IOP_HPP_COLLECTIVE(all_reduce_rms_norm)
+IOP_HPP_COLLECTIVE(all_to_all)
+IOP_HPP_COLLECTIVE(broadcast)
+IOP_HPP_COLLECTIVE(merge_attention)
+IOP_HPP_COLLECTIVE(receive)
+IOP_HPP_COLLECTIVE(reduce_scatter)
+IOP_HPP_COLLECTIVE(send)
+
+#undef IOP_HPP_COLLECTIVE
+
+inline void release_comm(iop_context *, iop_comm **comm) {
+    iop_comm_destroy(*comm);
+}
+
 } // namespace detail
 
 /* Copies share one iop_context. */
@@ -162,6 +183,14 @@ class buffer : public detail::pointer_owner<void *, iop_device_free> {
     }
 };
 
+/* Host memory that the device copies to and from fastest. */
+class pinned_buffer : public detail::pointer_owner<void *, iop_pinned_free> {
+  public:
+    pinned_buffer(const context &ctx, size_t bytes) : owner(ctx) {
+        check(iop_pinned_alloc(ctx, bytes, &handle_));
+    }
+};
+
 class stream : public detail::pointer_owner<void *, iop_stream_destroy> {
   public:
     explicit stream(const context &ctx) : owner(ctx) {
@@ -214,6 +243,39 @@ class graph : public detail::pointer_owner<iop_graph *, iop_graph_destroy> {
     void launch(void *on_stream = nullptr) const {
         check(iop_graph_launch(ctx_, handle_, on_stream));
     }
+};
+
+class communicator : public detail::owner<iop_comm *, detail::release_comm> {
+  public:
+    communicator(const context &ctx, const iop_comm_options &options) : owner(ctx) {
+        check(iop_comm_create(ctx, &options, &handle_));
+    }
+
+    /* With a negative color, the result holds NULL. */
+    communicator split(int32_t color, int32_t key = 0) const {
+        communicator part(ctx_);
+        check(iop_comm_split(handle_, color, key, &part.handle_));
+        return part;
+    }
+
+    iop_comm_info info() const {
+        iop_comm_info found = sized<iop_comm_info>();
+        check(iop_comm_get_info(handle_, &found));
+        return found;
+    }
+
+    /* Runs the collective whose arguments these are. */
+    template <class Args>
+    void run(const Args &args, const iop_exec *exec = nullptr) const {
+        check(detail::run(handle_, args, exec));
+    }
+
+    void barrier() const {
+        check(iop_comm_barrier(handle_));
+    }
+
+  private:
+    explicit communicator(const context &ctx) noexcept : owner(ctx) {}
 };
 
 } // namespace inferop

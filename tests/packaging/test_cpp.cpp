@@ -139,11 +139,33 @@ void a_graph_replays_and_a_failed_capture_ends(void **) {
     assert_non_null(std::strstr(ctx.query(args).kernel, ctx.info().isa));
 }
 
+void a_communicator_outlives_its_parent_and_context(void **) {
+    char name[IOP_COMM_NAME_SIZE];
+    inferop::check(iop_comm_unique_name(name));
+    auto options = inferop::sized<iop_comm_options>();
+    options.name = name;
+    options.ranks = 1;
+    const inferop::communicator comm = inferop::communicator(inferop::context(), options).split(0);
+    assert_int_equal(comm.info().ranks, 1);
+    assert_null(comm.split(-1).get());
+
+    const inferop::pinned_buffer out(inferop::context(), sizeof(float));
+    const float x = 5;
+    auto args = inferop::sized<iop_comm_all_reduce_args>();
+    args.x = iop_tensor_1d(&x, IOP_F32, 1);
+    expect_error(IOP_ERR_INVALID, "out", [&] { comm.run(args); });
+    args.out = iop_tensor_1d(out, IOP_F32, 1);
+    comm.run(args);
+    comm.barrier();
+    assert_true(*static_cast<float *>(out.get()) == 5);
+}
+
 } // namespace
 
 int main() {
     const CMUnitTest tests[] = {cmocka_unit_test(everything_is_released_once_and_before_its_context),
                                 cmocka_unit_test(statuses_become_exceptions),
-                                cmocka_unit_test(a_graph_replays_and_a_failed_capture_ends)};
+                                cmocka_unit_test(a_graph_replays_and_a_failed_capture_ends),
+                                cmocka_unit_test(a_communicator_outlives_its_parent_and_context)};
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -103,7 +103,7 @@ class Tarball(Route):
         self.check_pkg_config(self.prefix / "lib", PKG_CONFIG_PATH=self.prefix / "lib/pkgconfig")
 
     def test_the_commands_run_and_find_plugins_beside_the_library(self):
-        built, installed = ({path.name for path in top.glob("lib/libinferop-*.so")} for top in (BUILD, self.prefix))
+        built, installed = ({path.name for path in top.glob("lib/lib*-*.so")} for top in (BUILD, self.prefix))
         self.assertEqual(installed, built)
         self.assertIn(f"=> {self.prefix}/", run("ldd", self.prefix / "bin/iop-generate"))
         shutil.copy(BUILD / "tests/tools/plugins/libinferop-complete.so", self.prefix / "lib")

@@ -138,7 +138,8 @@ class Roofline(ProgramTest):
 
         svg = ElementTree.parse(self.folder / "out.svg").getroot()
         self.assertEqual(
-            {element.tag for element in svg.iter()}, {SVG + tag for tag in "svg rect text path g title circle".split()}
+            {element.tag for element in svg.iter()},
+            {SVG + tag for tag in ["svg", "rect", "text", "path", "g", "title", "circle"]},
         )
         self.assertIn(shown, [text.text for text in svg.iter(SVG + "text")])
         marks = {}
