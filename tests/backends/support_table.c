@@ -7,11 +7,14 @@ enum { TOKENS = 8, HEADS = 32, KV_HEADS = 8, HEAD = 128, HIDDEN = 7168, BLOCKS =
 enum { TOP_K = 8, INNER = 2048, RANK = 1536, LATENT = 512, ROTARY = 64, POSITIONS = 4096 };
 
 static iop_context *ctx;
+static bool head_major; /* a device takes its caches in one order only */
 
 #define SIZES(...) (int32_t) IOP_COUNT(((int64_t[]){__VA_ARGS__})), ((int64_t[]){__VA_ARGS__})
 #define ON_HOST(dtype, ...) iop_tensor_nd(NULL, dtype, SIZES(__VA_ARGS__), NULL)
 #define OF(dtype, ...) iop_tensor_on_device(ctx, ON_HOST(dtype, __VA_ARGS__))
-#define KV_CACHE(dtype) OF(dtype, BLOCKS, BLOCK, KV_HEADS, HEAD)
+#define KV_CACHE(dtype)                                                                                                \
+    (head_major ? iop_tensor_transpose(OF(dtype, BLOCKS, KV_HEADS, BLOCK, HEAD), 1, 2)                                 \
+                : OF(dtype, BLOCKS, BLOCK, KV_HEADS, HEAD))
 
 /* Outputs are left for the library to describe. */
 #define CALL(name, op, ...)                                                                                            \
@@ -87,7 +90,11 @@ static void print_cell(const row *r) {
     for (int32_t dtype = IOP_F32; dtype <= IOP_BF16; dtype++) {
         any_args args;
         iop_op_info info = {.struct_size = sizeof info};
-        const iop_status status = query(iop_operator_find(r->describe(dtype, &args)), &args, &info);
+        iop_status status = IOP_ERR_UNSUPPORTED;
+        for (int order = 0; order < 2 && status == IOP_ERR_UNSUPPORTED; order++) {
+            head_major = order;
+            status = query(iop_operator_find(r->describe(dtype, &args)), &args, &info);
+        }
         if (status == IOP_ERR_UNSUPPORTED) continue;
         EXPECT_OK(status);
         deferred += info.deferred;

@@ -23,6 +23,14 @@ def require(*backends):
             raise unittest.SkipTest(f"{backend} was not built")
 
 
+def widen(path):
+    stored = Safetensors.load(path)
+    for tensor in stored.tensors.values():
+        if tensor.dtype == "BF16":
+            tensor.dtype, tensor.data = "F32", array("I", (bits << 16 for bits in array("H", tensor.data))).tobytes()
+    stored.save(path)
+
+
 class Backends(ProgramTest):
     def unsupported_cases(self, backend, *options):
         """Every other case passes."""
@@ -49,19 +57,32 @@ class Backends(ProgramTest):
                 self.assertEqual(found, listed.read_text())
                 self.unsupported_cases(backend, "--packed")
 
+    def widened_model(self, name):
+        folder = self.copy_model(name)
+        for path in folder.glob("model*.safetensors"):
+            widen(path)
+        return folder
+
+    def generate(self, backend, folder, **variables):
+        tensors = Safetensors.load(folder / "expected.safetensors").tensors
+        prompt, count = ",".join(map(str, tensors["prompt"].values())), tensors["continuation"].shape[0]
+        path = self.folder / "logits.f32"
+        arguments = ["--tokens", prompt, "--max-new", count, "--logits", path, "--backend", backend]
+        result = run("iop-generate", folder, *arguments, variables=variables | {"IOP_PROFILE": "1"})
+        self.assert_exit(result, 0)
+        pairs = zip(array("f", path.read_bytes()), tensors["logits"].values(), strict=True)
+        self.assertTrue(all(abs(found - expected) <= 1e-3 for found, expected in pairs))
+        return result.stderr
+
     def test_the_libraries_run_models(self):
-        for backend in LIBRARIES:
-            for name in ["llama", "qwen3-moe", "deepseek-v3"]:
+        """The checkpoints are bf16, which a library may leave to cpu, so each also runs widened to f32."""
+        for name, operator in [("llama", "linear"), ("qwen3-moe", "moe_experts"), ("deepseek-v3", "mla_preprocess")]:
+            widened = self.widened_model(name)
+            for backend in LIBRARIES:
                 with self.subTest(backend=backend, model=name):
                     require(backend)
-                    tensors = Safetensors.load(MODELS / name / "expected.safetensors").tensors
-                    prompt, count = ",".join(map(str, tensors["prompt"].values())), tensors["continuation"].shape[0]
-                    path = self.folder / "logits.f32"
-                    arguments = ["--tokens", prompt, "--max-new", count, "--logits", path, "--backend", backend]
-                    result = run("iop-generate", MODELS / name, *arguments, variables={"IOP_PROFILE": "1"})
-                    self.assert_exit(result, 0, f"linear_{backend}")
-                    pairs = zip(array("f", path.read_bytes()), tensors["logits"].values(), strict=True)
-                    self.assertTrue(all(abs(found - expected) <= 1e-3 for found, expected in pairs))
+                    self.generate(backend, MODELS / name)
+                    self.assertIn(f"{operator}_{backend}", self.generate(backend, widened))
 
     def test_the_table_in_the_docs_is_what_the_queries_say(self):
         require(*LIBRARIES, *STUBS)
@@ -79,8 +100,8 @@ class Backends(ProgramTest):
         (self.folder / "mine.c").write_text(source)
         flags = ["-std=c11", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-I", ROOT / "include"]
         subprocess.run([os.environ["CC"], *flags, "mine.c", "-o", "libinferop-mine.so"], cwd=self.folder, check=True)
-        result = run("inferop", "check", CASES, "--backend", "mine", variables={"IOP_PLUGIN_PATH": str(self.folder)})
-        self.assert_exit(result, 0, "[gather_rows_mine]")
+        profile = self.generate("mine", self.widened_model("llama"), IOP_PLUGIN_PATH=str(self.folder))
+        self.assertIn("gather_rows_mine", profile)
 
 
 if __name__ == "__main__":
