@@ -49,6 +49,9 @@ static const char *why_not_built(const char *name) {
 #ifdef IOP_WITHOUT_onednn
     if (strcmp(name, "onednn") == 0) return BECAUSE IOP_WITHOUT_onednn;
 #endif
+#ifdef IOP_WITHOUT_mpi
+    if (strcmp(name, "mpi") == 0) return BECAUSE IOP_WITHOUT_mpi;
+#endif
     (void)name;
     return "";
 }

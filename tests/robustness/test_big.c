@@ -95,7 +95,7 @@ static void huge_weight_is_read_to_its_end(const test_env *env) {
                          .out = F32(out, 1, rows)};
     const iop_weight_part part = {.struct_size = sizeof part, .weight = a.weight};
     const iop_pack_args pack = {.struct_size = sizeof pack, .parts = &part, .part_count = 1};
-    for (int packed = 0; packed <= (getenv("IOP_TEST_EFFORT") != NULL); packed++) {
+    for (int packed = 0; packed <= (test_effort() > 1); packed++) {
         if (packed) EXPECT_OK(iop_pack(env->ctx, &pack, NULL, &a.weight));
         fill_floats(out, rows, NAN);
         EXPECT_OK(iop_linear(env->ctx, &a, NULL));

@@ -143,7 +143,33 @@ static iop_status convert_weights(iop_context *ctx, void *data) {
     return THEN(iop_import_int4(ctx, &import, NULL));
 }
 
+static iop_status communicate(iop_context *ctx, void *data) {
+    char name[IOP_COMM_NAME_SIZE];
+    float out = 0, lse = 0;
+    const iop_comm_options options = {.struct_size = sizeof options, .name = name, .ranks = 1};
+    const iop_comm_all_reduce_rms_norm_args norm = {
+        .struct_size = sizeof norm, .x = FLOATS(1), .out = F32(&out, 1), .eps = 1};
+    const iop_comm_merge_attention_args merge = {.struct_size = sizeof merge,
+                                                 .partial_out = F32(&out, 1, 1, 1),
+                                                 .partial_lse = F32(&lse, 1, 1),
+                                                 .out = F32(&out, 1, 1, 1)};
+    iop_placement placement = {.struct_size = sizeof placement};
+    iop_comm *comm = NULL, *part = NULL;
+    iop_status status = iop_comm_unique_name(name);
+    THEN(iop_placement_plan(&(iop_placement_options){.struct_size = sizeof(iop_placement_options), .ranks = 1},
+                            &placement));
+    THEN(iop_comm_create(ctx, &options, &comm));
+    THEN(iop_comm_split(comm, 0, 0, &part));
+    THEN(iop_comm_all_reduce_rms_norm(part, &norm, NULL));
+    THEN(iop_comm_merge_attention(comm, &merge, NULL));
+    iop_comm_destroy(part);
+    iop_comm_destroy(comm);
+    (void)data;
+    return status;
+}
+
 static void everything_else(const test_env *env) {
+    fail_each_allocation(env, communicate, NULL);
     fail_each_allocation(env, use_device, NULL);
     fail_each_allocation(env, convert_weights, NULL);
     fail_each_allocation(env, build_table, "{\"rope_scaling\": {\"type\": \"mine\", \"x\": [1, NaN]}}");

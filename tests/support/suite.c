@@ -97,18 +97,22 @@ int suite_run(int argc, char **argv) {
     return _cmocka_run_group_tests(argv[0], tests, entry_count, NULL, NULL) != 0;
 }
 
-static uint64_t number_from_environment(const char *name, uint64_t absent) {
+static double number_from_environment(const char *name, double absent) {
     const char *text = getenv(name);
     if (!text) return absent;
     char *end;
-    const uint64_t number = strtoull(text, &end, 10);
-    EXPECT(number > 0 && !*end, "%s is \"%s\", expected a whole number from 1", name, text);
+    const double number = strtod(text, &end);
+    EXPECT(number > 0 && number < 1e9 && !*end, "%s is \"%s\", expected a number above 0", name, text);
     return number;
 }
 
+double test_effort(void) {
+    return number_from_environment("IOP_TEST_EFFORT", 1);
+}
+
 bool next_seed(uint64_t *seed, uint64_t rounds) {
-    const uint64_t only = number_from_environment("IOP_TEST_SEED", 0);
-    const uint64_t last = only ? only : rounds * number_from_environment("IOP_TEST_EFFORT", 1);
+    const uint64_t only = (uint64_t)number_from_environment("IOP_TEST_SEED", 0);
+    const uint64_t last = only ? only : (uint64_t)ceil((double)rounds * test_effort());
     *seed = *seed == 0 && only ? only : *seed + 1;
     seed_in_progress = *seed <= last ? *seed : 0;
     return *seed <= last;

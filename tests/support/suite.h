@@ -38,6 +38,9 @@ int suite_run(int argc, char **argv);
 /* Another context like env->ctx, with these options besides. */
 iop_context *context_like(const test_env *env, iop_context_options options);
 
+/* IOP_TEST_EFFORT, by default 1. */
+double test_effort(void);
+
 /* Counts seeds from 1 to `rounds` times IOP_TEST_EFFORT, or gives only IOP_TEST_SEED. Starts from *seed = 0. A test
  * that fails or crashes meanwhile has its seed printed. */
 bool next_seed(uint64_t *seed, uint64_t rounds);

@@ -1,0 +1,5 @@
+if(INFEROP_SHARED)
+    add_library(inferop-nothing MODULE nothing.c)
+    target_include_directories(inferop-nothing PRIVATE ${PROJECT_SOURCE_DIR}/include)
+    target_link_libraries(inferop-nothing PRIVATE inferop)
+endif()
