@@ -30,8 +30,8 @@ typedef struct image_trap {
 typedef struct image_header {
     uint64_t entry;
     uint64_t end;
-    uint64_t extended;    /* whether the CPU also has AMX, AVX512-BF16 and AVX-VNNI */
-    uint64_t tile_error;  /* the errno with which to refuse AMX, or 0 */
+    uint64_t extended;       /* whether the CPU also has AMX, AVX512-BF16 and AVX-VNNI */
+    uint64_t tile_error;     /* the errno with which to refuse AMX, or 0 */
     const image_file *files; /* the program is the first */
     uint64_t file_count;
     image_trap *traps;

@@ -20,7 +20,7 @@ typedef struct instruction {
     int rm;
     int lanes; /* of 32 bits */
     uint64_t mask;
-    uint64_t base; /* with the displacement */
+    uint64_t base;  /* with the displacement */
     uint64_t index; /* with its scale */
 } instruction;
 

@@ -1,4 +1,5 @@
-/* As much of Linux as the dynamic loader and a test need: memory, output, and the image's files, which are read-only. */
+/* As much of Linux as the dynamic loader and a test need: memory, output, and the image's files, which are read-only.
+ */
 #include <errno.h>
 #include <sys/mman.h>
 #include <sys/stat.h>

@@ -1,0 +1,42 @@
+#ifndef IOP_KERNELS_NEON_H
+#define IOP_KERNELS_NEON_H
+
+#include "kernels.h"
+
+iop_widen_fn iop_uk_widen_neon;
+iop_narrow_fn iop_uk_narrow_neon;
+iop_quantize_fn iop_uk_quantize_neon;
+iop_max_magnitude_fn iop_uk_max_magnitude_neon;
+iop_scale_fn iop_uk_scale_neon;
+iop_blend_fn iop_uk_blend_neon;
+iop_softcap_fn iop_uk_softcap_neon;
+iop_activate_fn iop_uk_activate_neon;
+iop_rms_norm_fn iop_uk_rms_norm_neon;
+iop_rope_fn iop_uk_rope_neon;
+iop_pack_panel_fn iop_uk_pack_panel_neon;
+iop_multiply_fn iop_uk_multiply_panels_neon, iop_uk_multiply_rows_neon, iop_uk_multiply_transposed_neon;
+iop_mask_scores_fn iop_uk_mask_scores_neon;
+iop_exponentiate_fn iop_uk_exponentiate_neon;
+iop_sigmoid_fn iop_uk_sigmoid_neon;
+iop_top_k_fn iop_uk_top_k_neon;
+
+iop_round_wide_fn iop_uk_round_wide_neon;
+iop_round_narrow_fn iop_uk_round_narrow_neon;
+iop_pack_codes_fn iop_uk_pack_codes_neon;
+iop_decode_panel_fn iop_uk_decode_panel_neon;
+iop_multiply_codes_fn iop_uk_multiply_floats_neon;
+iop_multiply_codes_fn iop_uk_multiply_wide_neon, iop_uk_multiply_wide_neon_dotprod;
+iop_multiply_codes_fn iop_uk_multiply_narrow_neon, iop_uk_multiply_narrow_neon_dotprod;
+iop_multiply_codes_fn iop_uk_sum_wide_neon, iop_uk_sum_wide_neon_dotprod;
+
+iop_multiply_words_fn iop_uk_multiply_quads_neon_dotprod, iop_uk_multiply_quads_neon_i8mm;
+iop_quad_row_fn iop_uk_quad_row_neon;
+iop_expand_codes_fn iop_uk_quad_codes_neon;
+
+iop_multiply_words_fn iop_uk_multiply_pairs_neon_bf16;
+iop_pair_row_fn iop_uk_pair_row_neon_bf16;
+iop_pair_columns_fn iop_uk_pair_columns_neon_bf16;
+iop_pair_rows_fn iop_uk_pair_rows_neon_bf16;
+iop_expand_codes_fn iop_uk_pair_codes_neon_bf16;
+
+#endif
