@@ -4,10 +4,13 @@
 # A need is PACKAGE:PROBE. A probe is a command, pc=PKG_CONFIG_MODULE, h=HEADER, py=PYTHON_MODULE or deb=PACKAGE.
 build_needs=(gcc:cc libc6-dev:h=stdio.h g++:c++ cmake:cmake ninja-build:ninja pkg-config:pkg-config
     libhwloc-dev:pc=hwloc libcjson-dev:pc=libcjson libdlpack-dev:h=dlpack/dlpack.h)
-# shellcheck disable=SC2034 # the scripts use it
-test_needs=("${build_needs[@]}" libcmocka-dev:pc=cmocka python3:python3)
-# shellcheck disable=SC2034
-sanitizer_needs=("${test_needs[@]}" clang:clang libomp-dev:deb=libomp-dev libclang-rt-dev:deb=libclang-rt-dev)
+# shellcheck disable=SC2034 # the scripts use these
+{
+    test_needs=("${build_needs[@]}" libcmocka-dev:pc=cmocka python3:python3 libsimde-dev:deb=libsimde-dev
+        libopenblas-dev:pc=openblas libdnnl-dev:h=oneapi/dnnl/dnnl_version.h libopenmpi-dev:mpicc openmpi-bin:mpirun
+        doxygen:doxygen locales:deb=locales)
+    sanitizer_needs=("${test_needs[@]}" clang:clang libomp-dev:deb=libomp-dev libclang-rt-dev:deb=libclang-rt-dev)
+}
 
 is_present() {
     case $1 in

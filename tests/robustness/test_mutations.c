@@ -82,7 +82,7 @@ static void change_index(rng *r, const iop_arg *arg, const iop_tensor *tensor) {
 }
 
 static void overlap_another(test_call *call, const iop_arg *arg, iop_tensor *tensor) {
-    int32_t count = 0;
+    int32_t count = 1;
     while (iop_operator_arg_at(call->op, count))
         count++;
     const int32_t index = (int32_t)random_int(&call->rng, 0, count - 1);
