@@ -1,12 +1,11 @@
 # The readers stand apart, so that a fuzzer can link them alone.
-add_library(generate_checkpoint STATIC
-    generate/checkpoint/checkpoint.c generate/checkpoint/config.c generate/checkpoint/families.c
-    generate/checkpoint/settings.c)
+file(GLOB checkpoint_sources CONFIGURE_DEPENDS generate/checkpoint/*.c)
+add_library(generate_checkpoint STATIC ${checkpoint_sources})
 target_include_directories(generate_checkpoint PUBLIC generate)
 target_link_libraries(generate_checkpoint PUBLIC inferop inferop_safetensors m)
 
 file(GLOB engine_sources CONFIGURE_DEPENDS generate/*/*.c)
-list(FILTER engine_sources EXCLUDE REGEX "/generate/checkpoint/[^/]*$")
+list(REMOVE_ITEM engine_sources ${checkpoint_sources})
 add_library(generate_engine STATIC ${engine_sources})
 target_link_libraries(generate_engine PUBLIC generate_checkpoint inferop_options)
 

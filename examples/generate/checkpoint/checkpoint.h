@@ -11,8 +11,13 @@ typedef struct shard {
     char *path;
     mapped_file mapped;
     safetensors stored;
-    bool *taken; /* for each of its tensors */
 } shard;
+
+typedef struct listed_tensor {
+    const stored_tensor *tensor;
+    const shard *holder;
+    bool taken;
+} listed_tensor;
 
 typedef struct checkpoint {
     const char *folder;
@@ -20,6 +25,9 @@ typedef struct checkpoint {
     mapped_file config_file;
     model_config config;
     shard *shards;
+    size_t shard_count, header_bytes;
+    listed_tensor *tensors; /* of all shards, in order of name */
+    size_t tensor_count;
 } checkpoint;
 
 /* Close it whatever the result. */
@@ -29,7 +37,7 @@ void checkpoint_close(checkpoint *source);
 bool checkpoint_has(const checkpoint *source, const char *name);
 
 /* A view of the tensor `name`, which may be unaligned. It must have the shape and type of `like`, where f32 stands for
- * any float type. */
+ * any float type. Tied embeddings that were saved only under the head's name are found there. */
 iop_tensor checkpoint_take(checkpoint *source, const char *name, iop_tensor like, problem *why);
 
 /* Counts every tensor whose name starts with `prefix` as taken. */

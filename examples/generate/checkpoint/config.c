@@ -72,8 +72,10 @@ static void read_model(settings root, model_config *config) {
     if (!kind) return;
     read_sizes(s, kind, config);
     config->norm_eps = read_positive(s, "rms_norm_eps", 1, kind->norm_eps);
-    config->tied_embeddings = read_flag(s, "tie_word_embeddings", read_flag(root, "tie_word_embeddings", false));
+    config->tied_embeddings = read_flag(s, "tie_word_embeddings", false);
     kind->read(s, config);
+    /* Multimodal models say it at either level. It only matters if no head was saved, so the two cannot conflict. */
+    config->tied_embeddings |= read_flag(root, "tie_word_embeddings", false);
     check_head_groups(config, s.why);
     refuse_unimplemented(root, config);
     refuse_unimplemented(s, config);

@@ -50,7 +50,9 @@ static void read_attention_bias(settings s, bool fallback, model_config *config)
 
 /* transformers knows the count by either name. */
 static int64_t read_expert_count(settings s, const char *name, const char *other_name) {
-    return read_size(s, setting(s, name) || !setting(s, other_name) ? name : other_name, REQUIRED);
+    const int64_t count = read_size(s, setting(s, name) || !setting(s, other_name) ? name : other_name, REQUIRED);
+    require_agreement(s, other_name, count, name);
+    return count;
 }
 
 static void read_llama(settings s, model_config *config) {
@@ -171,6 +173,10 @@ static void read_gpt_oss(settings s, model_config *config) {
 }
 
 static void read_layer_overrides(settings all, model_config *config) {
+    if (cJSON_GetArraySize(all.object) > config->layer_count) {
+        json_refuse(all.why, "per_layer_config", all.object, "at most one entry for each layer");
+        return;
+    }
     for (const cJSON *entry = all.object->child; entry; entry = entry->next) {
         char *end = NULL;
         const long long index = strtoll(entry->string, &end, 10);
@@ -194,12 +200,17 @@ static void read_global_heads(settings s, model_config *config) {
     const bool tied = read_flag(s, "attention_k_eq_v", false);
     const settings overrides = nested_settings(s, "per_layer_config");
     if (overrides.object) read_layer_overrides(overrides, config);
+    const int64_t head_size = read_size(s, "global_head_dim", 512);
+    const int64_t kv_heads = tied ? read_size(s, "num_global_key_value_heads", 0) : 0;
     for (layer_config *layer = config->layers; layer < config->layers + config->layer_count; layer++) {
         layer->tied_kv = tied && !layer->window;
         if (layer->window || overrides.object) continue;
-        layer->head_size = read_size(s, "global_head_dim", 512);
-        if (tied) layer->kv_heads = read_size(s, "num_global_key_value_heads", layer->kv_heads);
+        layer->head_size = head_size;
+        if (kv_heads) layer->kv_heads = kv_heads;
     }
+    const layer_config *last = &config->layers[config->layer_count - 1]; /* which has no window */
+    require_agreement(s, "global_head_dim", last->head_size, "per_layer_config");
+    if (tied) require_agreement(s, "num_global_key_value_heads", last->kv_heads, "per_layer_config");
 }
 
 /* Each of the last layers reads the cache of the last one of its type that has a cache. */

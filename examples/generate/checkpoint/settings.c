@@ -54,6 +54,13 @@ bool read_flag(settings s, const char *name, bool fallback) {
     return cJSON_IsBool(value) ? cJSON_IsTrue(value) : json_refuse(s.why, name, value, "true or false");
 }
 
+void require_agreement(settings s, const char *name, int64_t size, const char *source) {
+    const int64_t own = read_size(s, name, size);
+    if (own == size) return;
+    problem_record(s.why, IOP_ERR_INVALID, "%s is %" PRId64 " but %s gives %" PRId64 ", expected them to agree", name,
+                   own, source, size);
+}
+
 bool is_string(const cJSON *value, const char *text) {
     return cJSON_IsString(value) && strcmp(value->valuestring, text) == 0;
 }

@@ -26,6 +26,9 @@ int64_t read_size(settings s, const char *name, int64_t fallback);
 double read_positive(settings s, const char *name, double most, double fallback);
 bool read_flag(settings s, const char *name, bool fallback);
 
+/* Refuses a size that is given and is not `size`, which `source` gave. */
+void require_agreement(settings s, const char *name, int64_t size, const char *source);
+
 bool is_string(const cJSON *value, const char *text);
 void refuse_setting(settings s, const char *name, const char *expected);
 
