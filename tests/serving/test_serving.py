@@ -24,7 +24,7 @@ class DraftingTest(ServingTest):
 
 
 class Everything(DraftingTest):
-    """50 requests, with every feature on and a cache that holds a tenth of them."""
+    """50 requests, with every feature on and a cache that is far too small for them all."""
 
     def assert_features_were_used(self, name, served):
         self.assertGreater(served.count("at once"), 3)
