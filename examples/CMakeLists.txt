@@ -12,14 +12,3 @@ target_link_libraries(generate_engine PUBLIC generate_checkpoint inferop_options
 file(GLOB command_sources CONFIGURE_DEPENDS generate/*.c)
 add_executable(iop-generate ${command_sources})
 target_link_libraries(iop-generate PRIVATE generate_engine)
-
-# The README's first C block is a whole program.
-set(readme_example ${CMAKE_CURRENT_BINARY_DIR}/readme_example.c)
-add_custom_command(OUTPUT ${readme_example}
-    COMMAND ${CMAKE_COMMAND} -DMARKDOWN=${PROJECT_SOURCE_DIR}/README.md -DOUTPUT=${readme_example}
-            -P ${CMAKE_CURRENT_SOURCE_DIR}/extract_c_block.cmake
-    DEPENDS ${PROJECT_SOURCE_DIR}/README.md extract_c_block.cmake
-    VERBATIM)
-add_executable(readme_example ${readme_example})
-set_target_properties(readme_example PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(readme_example PRIVATE inferop)

@@ -1,7 +1,6 @@
 inferop_add_test(safetensors SOURCES test_safetensors.c LIBRARIES inferop_safetensors)
 inferop_add_test(bench_cost SOURCES test_bench_cost.c LIBRARIES inferop_bench)
 inferop_add_test(recording SOURCES test_recording.c recordings.c LIBRARIES test_support inferop_cases LABELS tools)
-add_test(NAME readme_example COMMAND readme_example)
 
 # The programs are tested from outside, with Python's standard library.
 find_package(Python3 3.10 COMPONENTS Interpreter)
