@@ -30,13 +30,20 @@ static void clean_up_on_signals(void) {
     signal(SIGXFSZ, SIG_IGN); /* the write fails instead */
 }
 
+static bool partials_coincide(void) {
+    struct stat a, b;
+    return stat(partial_paths[0], &a) == 0 && stat(partial_paths[1], &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
 static bool open_partial(rows_file *file, problem *why) {
     file->partial = partial_paths[partial_paths[0][0] != '\0'];
     const int length = snprintf(file->partial, PATH_MAX, "%s.%ld.partial", file->target, (long)getpid());
     if (length >= PATH_MAX) return FAIL(why, "cannot write %s: the path is too long", file->name);
     clean_up_on_signals();
     file->stream = fopen(file->partial, "wb");
-    return file->stream || refuse(file, why);
+    if (!file->stream) return refuse(file, why);
+    return !partials_coincide() || FAIL(why, "cannot write %s: another output goes to the same file", file->name);
 }
 
 bool rows_file_open(rows_file *file, const char *path, int64_t width, problem *why) {

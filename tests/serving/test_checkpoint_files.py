@@ -28,13 +28,17 @@ def spellings(settings):
     yield json.dumps(respell(settings, lambda value: float(value) if type(value) is int else value))
     yield json.dumps(dict.fromkeys(UNSET) | settings)
     yield json.dumps(settings | {"limits": [float("nan"), float("inf"), -float("inf")], "é": "猫"}, ensure_ascii=False)
-    yield '{"num_hidden_layers": 1, "rope_parameters": null,' + json.dumps(settings)[1:]  # the last counts, as in Python
+    yield (
+        '{"num_hidden_layers": 1, "rope_parameters": null,' + json.dumps(settings)[1:]
+    )  # the last counts, as in Python
     if "text_config" not in settings:
         yield json.dumps({"model_type": "wrapper", "hidden_size": 7, "text_config": settings})
     if "rope_theta" in settings.get("rope_parameters", {}):
         rope = dict(settings["rope_parameters"])
         rope["type"] = rope.pop("rope_type")
-        yield json.dumps(settings | {"rope_parameters": None, "rope_theta": rope.pop("rope_theta"), "rope_scaling": rope})
+        yield json.dumps(
+            settings | {"rope_parameters": None, "rope_theta": rope.pop("rope_theta"), "rope_scaling": rope}
+        )
 
 
 class CheckpointTest(ServingTest):
@@ -64,6 +68,11 @@ class Configs(CheckpointTest):
                 with self.subTest(model=name, text=text):
                     (folder / "config.json").write_bytes(text.encode())
                     self.assert_same_bits(self.generate(folder, *PROMPT), clean)
+
+    def test_a_model_without_a_longest_sequence(self):
+        folder = self.copy_model("qwen2")
+        edit_json(folder / "config.json", max_position_embeddings=10**12)
+        self.assert_as_clean(folder, "qwen2")
 
     def test_two_spellings_must_agree(self):
         for name, key, right, wrong, other in [
@@ -168,7 +177,9 @@ class Limits(CheckpointTest):
 
     def assert_refused_cheaply(self, folder, *phrases):
         # A sanitizer's own mappings do not fit under any cap.
-        caps = [cap_time, cap_memory] if run("iop-generate", "-h", preexec_fn=cap_memory).returncode == 0 else [cap_time]
+        caps = (
+            [cap_time, cap_memory] if run("iop-generate", "-h", preexec_fn=cap_memory).returncode == 0 else [cap_time]
+        )
         self.assert_refused(folder, *phrases, preexec_fn=lambda: [cap() for cap in caps])
 
     def test_sizes_of_files(self):

@@ -95,6 +95,7 @@ class Lines(RequestsTest):
             (["--hidden-layers", "0"], 2, "need each other"),
             (["--hidden-layers", "0,x", "--hidden-states", self.folder / "hidden"], 2, '"0,x"'),
             (["--hidden-layers", "2", "--hidden-states", self.folder / "hidden"], 1, "no layer 2"),
+            (["--hidden-layers", 0, "--hidden-states", self.folder / "a", "--logits", f"{self.folder}/./a"], 1, "same"),
         ]:
             with self.subTest(options=options):
                 self.assert_one_error(self.serve_bytes(b"1\n", *options), code, phrase)

@@ -156,7 +156,7 @@ class Errors(ProgramTest):
             (["--activations", "int8"], 1, "add --quantize"),
             (["--prefill", "fast"], 2, "auto, absorbed or expanded"),
             (["--prefill", "expanded", "--batch-invariant"], 2, "needs the absorbed path"),
-            (["--ranks", "2"], 2, "only one rank"),
+            (["--ranks", "65"], 2, "--ranks"),
             (["--logits", self.folder / "absent/logits"], 1, "cannot write"),
             (["--logits", "/dev/full"], 1, "No space left"),
             (["extra"], 2, "one argument too many"),

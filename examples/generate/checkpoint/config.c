@@ -22,7 +22,8 @@ static void read_sizes(settings s, const family *kind, model_config *config) {
     config->hidden = read_size(s, "hidden_size", REQUIRED);
     config->layer_count = read_integer(s, "num_hidden_layers", 1, MAX_LAYERS, REQUIRED);
     config->q_heads = read_size(s, "num_attention_heads", REQUIRED);
-    config->max_positions = read_integer(s, "max_position_embeddings", 1, INT32_MAX, INT32_MAX);
+    const bool endless = cJSON_GetNumberValue(setting(s, "max_position_embeddings")) > INT32_MAX;
+    config->max_positions = endless ? INT32_MAX : read_integer(s, "max_position_embeddings", 1, INT32_MAX, INT32_MAX);
     const int64_t share = config->hidden >= config->q_heads ? config->hidden / config->q_heads : REQUIRED;
     layer_config layer = {.kv_heads = read_size(s, "num_key_value_heads", config->q_heads),
                           .head_size = read_size(s, "head_dim", kind->head_size ? kind->head_size : share),

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import configs
 import torch
 from casefile import BF16, normal, randomize
 from make_models import SMALL, continue_greedily, save_model
@@ -32,7 +31,7 @@ QWEN = {
         "vision_config": VISION | {"num_position_embeddings": 4, "deepstack_visual_indexes": []},
         "text_config": QWEN_TEXT | {
             "num_hidden_layers": 3, "head_dim": 16, "rope_theta": 100.0,
-            "rope_scaling": configs.QWEN3_VL["rope_scaling"] | {"mrope_section": [4, 2, 2]},
+            "rope_scaling": {"rope_type": "default", "mrope_interleaved": True, "mrope_section": [4, 2, 2]},
         },
     },
 }  # fmt: skip
