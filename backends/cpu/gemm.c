@@ -23,8 +23,10 @@ static int64_t even_block(int64_t total, int64_t most, int64_t unit) {
 
 int64_t iop_gemm_block_rows(const iop_cpu *cpu, iop_gemm_method method, int64_t rows, int64_t depth) {
     if (rows <= IOP_MOST_ROWS_AS_STORED) return rows; /* the divisions below would show in a small call */
-    const iop_word_engine *engine = iop_engine_of(cpu, method);
-    if (engine) return iop_min(rows, even_block(rows, engine->block_rows, engine->tile_rows));
+    if (iop_takes_engine(method)) {
+        const iop_word_engine *engine = iop_engine_of(cpu, method);
+        return iop_min(rows, even_block(rows, engine->block_rows, engine->tile_rows));
+    }
     if (method != IOP_GEMM_STORED) return iop_min(rows, even_block(rows, IOP_GEMM_MAX_ROWS, cpu->kernels.tile_rows));
     /* This method cannot cut the depth. */
     return even_block(rows, iop_min(IOP_GEMM_MAX_ROWS, iop_max(IOP_MOST_ROWS_AS_STORED, X_FLOATS / x_stride(depth))),

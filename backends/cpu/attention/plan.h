@@ -118,7 +118,7 @@ static inline const void *iop_query_at(const iop_tensor *q, iop_row_place place)
 static inline double iop_key_factor(const iop_attention_plan *plan, iop_row_place place, double scale) {
     const iop_attention_args *a = plan->a;
     if (a->k_scale.rank == 1) scale *= iop_float_at(&a->k_scale, iop_scale_offset(&a->k_scale, 0, place.key_head));
-    if (a->q.dtype == IOP_I8) scale /= iop_float_at(&plan->latent->q_latent_scale, place.head);
+    if (plan->latent && a->q.dtype == IOP_I8) scale /= iop_float_at(&plan->latent->q_latent_scale, place.head);
     return scale;
 }
 

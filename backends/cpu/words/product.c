@@ -183,6 +183,7 @@ void iop_multiply_words(const iop_cpu *cpu, const iop_gemm_block *block, const i
     w.k = &cpu->kernels;
     w.block = block;
     w.scratch = scratch;
+    w.groups = (iop_code_panel){0};
     if (block->weight->format != IOP_FORMAT_DENSE) iop_open_panels(&w.source, cpu, block->weight, block->matrix);
     iop_word_session session;
     iop_begin_session(engine, &session);

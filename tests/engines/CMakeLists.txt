@@ -1,0 +1,26 @@
+# Each program is built for this CPU and, where there are emulated kernels, again with those and the library linked in.
+
+add_library(other_library OBJECT other_library.c)
+if(INFEROP_COMPILER_HAS_AMX)
+    target_compile_options(other_library PRIVATE -mamx-tile)
+    target_compile_definitions(other_library PRIVATE HAVE_TILES)
+endif()
+if(TARGET emulated_kernels)
+    add_library(other_library_emulated OBJECT other_library.c)
+    target_include_directories(other_library_emulated SYSTEM PRIVATE ../emulation/intrinsics)
+    target_compile_options(other_library_emulated PRIVATE -mavx2 -mfma -mf16c -O1 -fno-strict-aliasing -Wno-psabi)
+    target_compile_definitions(other_library_emulated PRIVATE HAVE_TILES)
+    set_target_properties(other_library_emulated PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endif()
+
+foreach(name word_kernels engines tiles)
+    add_library(${name}_objects OBJECT test_${name}.c)
+    target_link_libraries(${name}_objects PUBLIC test_support)
+    target_include_directories(${name}_objects PRIVATE ${PROJECT_SOURCE_DIR}/kernels)
+    inferop_add_test(${name} LIBRARIES ${name}_objects other_library inferop_kernels LABELS unit)
+    if(TARGET emulated_kernels)
+        inferop_add_test(${name}_emulated SOURCES $<TARGET_OBJECTS:inferop_core> ${PROJECT_SOURCE_DIR}/src/plugin.c
+            LIBRARIES ${name}_objects other_library_emulated emulated_kernels ${core_libraries} LABELS emulated)
+        set_tests_properties(${name}_emulated PROPERTIES FAIL_REGULAR_EXPRESSION "SKIPPED \\] [^\n]*/amx")
+    endif()
+endforeach()
