@@ -1,0 +1,1 @@
+"""The operators inside models of Hugging Face transformers."""
