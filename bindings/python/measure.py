@@ -78,9 +78,9 @@ def measure_model(options: argparse.Namespace) -> None:
     from transformers import AutoModelForCausalLM
 
     models = {"transformers": AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.bfloat16)}
-    for weights in ["bf16", *options.quantize]:
-        models[f"inferop, {weights}"] = model = copy.deepcopy(models["transformers"])
-        inferop.accelerate(model, quantize=None if weights == "bf16" else weights)
+    for weights in [None, *options.quantize]:
+        models[f"inferop, {weights or 'bf16'}"] = model = copy.deepcopy(models["transformers"])
+        inferop.accelerate(model, quantize=weights)
     prompt = torch.randint(model.config.get_text_config().vocab_size, (1, options.prompt))
     for model in models.values():
         generation_times(model, prompt[:, :8], 2)

@@ -1,10 +1,10 @@
-"""Writes inferop/_operators.pyi from the installed library's tables. A test fails if the two differ."""
+"""Writes inferop/_signatures.pyi from the installed library's tables. A test fails if the two differ."""
 
 from pathlib import Path
 
 from inferop._tables import OPERATORS, Argument, Kind
 
-PATH = Path(__file__).parent / "inferop" / "_operators.pyi"
+PATH = Path(__file__).parent / "inferop" / "_signatures.pyi"
 HEADER = """# Written by bindings/python/write_stubs.py from the operators' tables of arguments.
 from collections.abc import Sequence
 from typing import Literal, overload

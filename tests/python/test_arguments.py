@@ -1,5 +1,8 @@
 """Wrong arguments raise an exception that names them, and change nothing."""
 
+# Wrong calls are made on purpose.
+# mypy: disable-error-code="arg-type, call-arg, list-item, misc, type-var"
+
 import numpy as np
 import pytest
 

@@ -16,7 +16,7 @@ from inferop._tables import OPERATORS
 from .cases import ROOT
 from .processes import python
 
-STUBS = Path(inferop.__file__).with_name("_operators.pyi")
+STUBS = Path(inferop.__file__).with_name("_signatures.pyi")
 
 
 def test_the_stubs_are_those_of_the_tables():

@@ -1,5 +1,8 @@
 """Handles, quantising, and rotary tables."""
 
+# Wrong calls are made on purpose.
+# mypy: disable-error-code="arg-type, call-arg, list-item, misc, type-var"
+
 import copy
 import gc
 import json

@@ -87,6 +87,10 @@ static bool check_rank(const reader *from, const char *name, int32_t rank) {
            refuse(from, PyExc_ValueError, "%s has rank %d, expected at most %d", name, rank, IOP_MAX_RANK);
 }
 
+static bool refuse_device(const reader *from, const char *name, PyObject *array) {
+    return refuse_attribute(from, PyExc_ValueError, name, array, "device", "the CPU");
+}
+
 static bool refuse_read_only(const reader *from, const char *name) {
     return refuse(from, PyExc_ValueError, "%s is read-only, but the call writes it", name);
 }
@@ -149,8 +153,7 @@ static bool read_numpy(const reader *from, const char *name, PyObject *array, bo
 
 static bool view_dlpack(const reader *from, const char *name, PyObject *array, const dlpack_tensor *view,
                         iop_tensor *tensor) {
-    if (view->device_type != DLPACK_CPU && view->device_type != DLPACK_PINNED)
-        return refuse_attribute(from, PyExc_ValueError, name, array, "device", "the CPU");
+    if (view->device_type != DLPACK_CPU && view->device_type != DLPACK_PINNED) return refuse_device(from, name, array);
     if (!check_rank(from, name, view->rank)) return false;
     return iop_tensor_from_dlpack(view, tensor) == IOP_OK ||
            refuse_attribute(from, PyExc_TypeError, name, array, "dtype", OUR_DTYPES);
@@ -221,13 +224,28 @@ static const dlpack_exchange *torch_exchange(void) {
     return exchange;
 }
 
+/* A view of a fake or freed tensor gives its offset as its address. As NULL, the library refuses it. */
+static bool clear_bare_offset(PyObject *array, iop_tensor *tensor) {
+    const uint64_t address = (uintptr_t)tensor->data, beyond_any_offset = UINT64_C(1) << 40;
+    if (address >= beyond_any_offset) return true;
+    PyObject *offset = PyObject_CallMethod(array, "storage_offset", NULL);
+    if (offset && PyLong_AsUnsignedLongLong(offset) * iop_dtype_size(tensor->dtype) == address) tensor->data = NULL;
+    Py_XDECREF(offset);
+    return !PyErr_Occurred();
+}
+
 static bool read_torch(reader *from, const char *name, PyObject *array, bool written, iop_tensor *tensor) {
     if (!check_torch_flags(from, name, array, written)) return false;
     const dlpack_exchange *exchange = torch_exchange();
     if (!exchange) return read_dlpack(from, name, array, written, tensor);
     dlpack_tensor view;
-    if (exchange->view(array, &view) != 0) return refuse_with_cause(from, name);
-    return view_dlpack(from, name, array, &view, tensor);
+    if (exchange->view(array, &view) == 0)
+        return view_dlpack(from, name, array, &view, tensor) && clear_bare_offset(array, tensor);
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    const int on_host = truth_of(PyObject_GetAttrString(array, "is_cpu"));
+    PyErr_Restore(type, value, traceback);
+    return on_host ? refuse_with_cause(from, name) : refuse_device(from, name, array);
 }
 
 static bool is_instance(PyObject *object, PyObject *type) {

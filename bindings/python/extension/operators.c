@@ -1,6 +1,6 @@
 /* One Python function for each operator, driven by its table of arguments.
  *
- * The arrays that every call reads may be passed by position, and all arguments by name. _signatures.py derives the
+ * The arrays that every call reads may be passed by position, and all arguments by name. write_stubs.py derives the
  * stubs from the same tables. */
 #include "extension.h"
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from . import _openmp  # noqa: F401 (before the library is loaded)
 
 # isort: split
-from . import _core, _operators
+from . import _core, _tables
 from ._arrays import Array
 from ._core import Context, default_context, last_kernel, set_default_context
 from ._imports import after_import
@@ -44,7 +44,7 @@ __all__ = [
     "rope_table",
     "set_default_context",
 ]
-__all__ += _operators.__all__
+__all__.extend(_tables.OPERATORS)
 
 after_import("torch", "inferop._torch")
 after_import("transformers.modeling_utils", "inferop._transformers.attention")

@@ -1,4 +1,6 @@
-"""The operators' functions. Their types are in _operators.pyi, which bindings/python/write_stubs.py writes."""
+"""The operators' functions. Their types are in _signatures.pyi, which bindings/python/write_stubs.py writes."""
+
+from typing import TYPE_CHECKING
 
 from . import _core
 from ._tables import OPERATORS, Argument
@@ -18,5 +20,8 @@ def _docstring(name: str, arguments: list[Argument]) -> str:
     return "\n".join([f"{name}({signature})", "--", "", f"The operator iop_{name}.", "", *details])
 
 
-__all__ = list(OPERATORS)
-globals().update({name: _core.make_function(name, _docstring(name, table)) for name, table in OPERATORS.items()})
+if TYPE_CHECKING:
+    from ._signatures import *  # noqa: F403
+else:
+    __all__ = list(OPERATORS)
+    globals().update({name: _core.make_function(name, _docstring(name, table)) for name, table in OPERATORS.items()})

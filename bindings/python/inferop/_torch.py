@@ -82,39 +82,64 @@ def _fake_kernel(name: str, inputs: list[Argument], outputs: list[str]) -> Calla
 
     def run(*values: Any) -> Any:
         arguments = dict.fromkeys(names) | dict(zip(names, values, strict=False))
+        tensors = {key: value for key, value in arguments.items() if isinstance(value, torch.Tensor)}
+        like = next(iter(tensors.values()))
+        for key, tensor in tensors.items():  # one tensor on "meta" is enough to bring a real call here
+            if not tensor.is_cpu and any(other.device != tensor.device for other in tensors.values()):
+                raise ValueError(f"{name}: {key} has device {tensor.device}, expected the CPU")
         if not outputs:
             return None
-        like = next(value for value in values if isinstance(value, torch.Tensor))
         described = OUTPUTS[name](SimpleNamespace(**arguments))
         descriptions = [described.get(output, ((0,), like.dtype)) for output in outputs]
-        tensors = tuple(like.new_empty(shape, dtype=dtype) for shape, dtype in descriptions)
-        return tensors if len(tensors) > 1 else tensors[0]
+        results = tuple(like.new_empty(shape, dtype=dtype) for shape, dtype in descriptions)
+        return results if len(results) > 1 else results[0]
 
     return run
 
 
-def _define(library: Any, name: str, overload: str, outputs: list[str]) -> None:
-    inputs = sorted((a for a in OPERATORS[name] if not a.is_output), key=lambda argument: not argument.is_required)
+def _declare_operator(library: Any, full_name: str, inputs: list[Argument], outputs: list[str]) -> None:
     results = "Tensor" if len(outputs) == 1 else f"({', '.join(f'Tensor {output}' for output in outputs)})"
-    full_name = f"{name}.{overload}" if overload else name
     library.define(f"{full_name}({', '.join(map(_declare, inputs))}) -> {results}", tags=torch.Tag.pt2_compliant_tag)
+
+
+def _define(library: Any, name: str, full_name: str, inputs: list[Argument], outputs: list[str]) -> None:
+    _declare_operator(library, full_name, inputs, outputs)
     # For every device, so that a tensor on the wrong one is refused by name.
     library.impl(full_name, _kernel(name, inputs, outputs), "CompositeExplicitAutograd")
     torch.library.register_fake(f"inferop::{full_name}", _fake_kernel(name, inputs, outputs), lib=library)
 
 
-def _register() -> Any:
-    """A schema fixes its results, so each optional output has an overload of its name."""
-    library = torch.library.Library("inferop", "DEF")
-    for name, arguments in OPERATORS.items():
-        required = [argument.name for argument in arguments if argument.is_output and argument.is_required]
-        optional = [argument.name for argument in arguments if argument.is_output and not argument.is_required]
-        _define(library, name, "", required or optional)
-        for output in optional if required else []:
-            _define(library, name, output, [*required, output])
-    return library
+def _define_as_two(library: Any, name: str, inputs: list[Argument], outputs: list[str]) -> None:
+    """Inductor fails on a call that returns a tensor and could change arguments but is given none to change."""
+    _define(library, name, f"_{name}_changing", inputs, outputs)
+    _define(library, name, f"_{name}_pure", [argument for argument in inputs if not argument.is_changed], outputs)
+    changing, pure = (getattr(torch.ops.inferop, f"_{name}_{form}").default for form in ("changing", "pure"))
+
+    def choose(*values: Any) -> Any:
+        pairs = list(zip(inputs, values, strict=False))
+        if any(argument.is_changed and value is not None for argument, value in pairs):
+            return changing(*values)
+        return pure(*(value for argument, value in pairs if not argument.is_changed))
+
+    _declare_operator(library, name, inputs, outputs)
+    library.impl(name, choose, "CompositeImplicitAutograd")
+
+
+def _register(library: Any, name: str, arguments: list[Argument]) -> None:
+    inputs = sorted((a for a in arguments if not a.is_output), key=lambda argument: not argument.is_required)
+    required = [argument.name for argument in arguments if argument.is_output and argument.is_required]
+    optional = [argument.name for argument in arguments if argument.is_output and not argument.is_required]
+    changed = [argument for argument in inputs if argument.is_changed]
+    if changed and not any(argument.is_required for argument in changed):
+        _define_as_two(library, name, inputs, required)
+    else:
+        _define(library, name, name, inputs, required or optional)
+    for output in optional if required else []:  # a schema fixes its results, so each has an overload
+        _define(library, name, f"{name}.{output}", inputs, [*required, output])
 
 
 _arrays.add_library(torch.Tensor, DTYPES, _allocate)
 _core.use_torch(torch.Tensor, _allocate, torch.is_grad_enabled, torch.get_num_threads)
-_library = _register()  # the operators last as long as it does
+_library = torch.library.Library("inferop", "DEF")  # the operators last as long as it does
+for _name, _arguments in OPERATORS.items():
+    _register(_library, _name, _arguments)

@@ -44,11 +44,13 @@ def test_opcheck(name):
     assert set(torch.library.opcheck(op, (), arguments, test_utils=tests).values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize("name", cases.ONE_OF_EACH)
-def test_compiled(name):
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+@pytest.mark.parametrize("name", [*cases.ONE_OF_EACH, "rms_norm/residual"])
+def test_compiled(name, mode):
     torch.compiler.reset()
     case, op, arguments = call_of(name)
-    check(case, arguments, torch.compile(lambda given: op(**given), fullgraph=True)(arguments))
+    with mode():
+        check(case, arguments, torch.compile(lambda given: op(**given), fullgraph=True)(arguments))
 
 
 def test_a_compiled_step_with_packed_weights_views_and_any_number_of_tokens():

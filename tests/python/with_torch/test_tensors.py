@@ -36,15 +36,15 @@ def test_outputs_belong_to_the_main_inputs_library():
         assert inferop.dequantize(part).equal(x)
 
 
-def without_storage():
-    tensor = torch.ones(2, 4)
+def without_storage(start=0):
+    tensor = torch.ones(2, 4)[start:]
     tensor.untyped_storage().resize_(0)
     return tensor
 
 
 def fake():
     with torch._subclasses.FakeTensorMode():
-        return torch.ones(2, 4)
+        return torch.ones(2, 4)[1:]
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -61,7 +61,7 @@ def fake():
         (lambda: torch.ones(4, 2).T, "strides"),
         (lambda: torch.ones([1] * 7), "has rank 7"),
         (without_storage, ""),
-        (lambda: without_storage()[1:], ""),
+        (lambda: without_storage(start=1), ""),
         (fake, ""),
     ],
 )

@@ -23,7 +23,8 @@ LEFT_PADDED = (torch.arange(21) >= torch.tensor([[0], [5], [19]])).long()
 
 
 def load(name, attention="eager", dtype=torch.float32):
-    return AutoModelForCausalLM.from_pretrained(FOLDER / name, dtype=dtype, attn_implementation=attention)
+    implementations = {"attn_implementation": attention, "experts_implementation": "eager"}
+    return AutoModelForCausalLM.from_pretrained(FOLDER / name, dtype=dtype, **implementations)
 
 
 def accelerated(name, dtype=torch.float32, **options):

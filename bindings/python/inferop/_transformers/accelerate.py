@@ -71,6 +71,7 @@ class _Acceleration:
     def __init__(self, model: Any, packing: Packing, skip: Collection[str]) -> None:
         self.model, self.packing, self.skip = model, packing, skip
         self.report = Report()
+        self.forwards: dict[type, Any] = {}
         self.dtype = next((p.dtype for p in model.parameters() if p.dtype in _DTYPES), torch.float32)
         self.head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
 
@@ -98,7 +99,7 @@ class _Acceleration:
         if is_norm(module):
             return "rms_norm", partial(replace_norm, module, self.dtype, packing.context)
         if rotations_of(module):
-            return "rope", partial(replace_rope, module, packing.context)
+            return "rope", partial(replace_rope, module, packing.context, self.forwards)
         return None
 
     def replace_mlp(self, name: str, module: Any, packing: Packing) -> None:

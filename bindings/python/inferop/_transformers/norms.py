@@ -7,7 +7,7 @@ import torch
 
 from .. import _operators
 from .._core import Context
-from .common import Unsuitable, agree, parameter_names, probe, with_dense_rows
+from .common import Unsuitable, agree, parameter_names, probe, refuse_gradients, with_dense_rows
 
 
 def is_norm(module: Any) -> bool:
@@ -16,7 +16,8 @@ def is_norm(module: Any) -> bool:
 
 def _normalize(module: Any, eps: float, offset: int, context: Context | None, x: torch.Tensor) -> torch.Tensor:
     weight = module._parameters.get("weight")
-    return _operators.rms_norm(with_dense_rows(x), weight=weight, eps=eps, weight_offset=offset, context=context)
+    out = _operators.rms_norm(with_dense_rows(x), weight=weight, eps=eps, weight_offset=offset, context=context)
+    return refuse_gradients(out, x) if x.requires_grad else out
 
 
 def replace_norm(module: Any, dtype: torch.dtype, context: Context | None) -> None:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from types import CellType, FunctionType, MethodType
+from types import CellType, FunctionType
 from typing import Any, Literal
 
 import torch
@@ -139,16 +139,24 @@ def _with_globals(function: Any, replaced: dict[str, Any]) -> Any:
         cells = tuple(CellType(_with_globals(inner, replaced)) if c.cell_contents is inner else c for c in cells)
     else:
         raise Unsuitable("its forward() has a decorator that cannot be copied")
-    copy = FunctionType(function.__code__, names, function.__name__, function.__defaults__, cells)
+    # With a code object of its own, because torch.compile keeps on it what it made for one set of globals.
+    copy = FunctionType(function.__code__.replace(), names, function.__name__, function.__defaults__, cells)
     copy.__kwdefaults__ = function.__kwdefaults__
     copy.__dict__.update(function.__dict__)
     return copy
 
 
-def replace_rope(module: Any, context: Context | None) -> None:
+def _forward_with_rope(module: Any, context: Context | None) -> Any:
     replaced = {}
     for name, function in rotations_of(module).items():
         if (found := _convention_of(function)) is None:
             raise Unsuitable(f"{name} computes something else than rope on cosines and sines")
         replaced[name] = Rotation(function, *found, context)
-    module.forward = MethodType(_with_globals(type(module).forward, replaced), module)
+    return _with_globals(type(module).forward, replaced)
+
+
+def replace_rope(module: Any, context: Context | None, forwards: dict[type, Any]) -> None:
+    """`forwards` keeps what was made for each class of this model."""
+    if type(module) not in forwards:
+        forwards[type(module)] = _forward_with_rope(module, context)
+    module.forward = partial(forwards[type(module)], module)
