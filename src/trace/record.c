@@ -53,36 +53,34 @@ static iop_status read_operators(const char *list) {
     return IOP_OK;
 }
 
+/* The call succeeds, so its status cannot tell of this. */
+static void stop(const char *call, const char *reason) {
+    if (atomic_exchange(&recorder.stopped, true)) return;
+    (void)fprintf(stderr, "inferop: IOP_RECORD stopped before %s: %s\n", call, reason);
+}
+
 iop_status iop_record_start(const char *folder) {
     IOP_TRY(read_limit(iop_trace_setting("IOP_RECORD_LIMIT")));
     IOP_TRY(read_operators(iop_trace_setting("IOP_RECORD_OPS")));
     int error = iop_make_folders(folder);
     if (!error && (!realpath(folder, recorder.folder) || access(folder, W_OK | X_OK) != 0)) error = errno;
     const bool full = error == ENOSPC || error == EDQUOT;
-    atomic_store(&recorder.stopped, full);
+    if (full) stop("the first call", strerror(error));
     IOP_REQUIRE(!error || full, "IOP_RECORD is \"%.400s\", expected a folder that can be written: %s", folder,
                 strerror(error));
     return IOP_OK;
 }
 
 /* Processes in different containers can have the same id, so a name that is taken gets a number. */
-static int write_new_file(const char *stem, const char *extension, const struct iovec *pieces, size_t count) {
+static int write_new_file(const char *stem, const iop_case_bytes *file) {
     int error = EEXIST;
     for (int attempt = 0; error == EEXIST && attempt < NAME_ATTEMPTS; attempt++) {
         char name[128];
-        (void)snprintf(name, sizeof name, "%ld-%s%s%.0d.%s", (long)getpid(), stem, attempt ? "-" : "", attempt,
-                       extension);
-        error = iop_write_whole_file(recorder.folder, name, pieces, count);
+        (void)snprintf(name, sizeof name, "%ld-%s%s%.0d.safetensors", (long)getpid(), stem, attempt ? "-" : "",
+                       attempt);
+        error = iop_write_whole_file(recorder.folder, name, file->pieces, file->count);
     }
     return error;
-}
-
-/* The library does not print, so it leaves a note, if the disk has room for one. */
-static void stop(const char *call, const char *reason) {
-    if (atomic_exchange(&recorder.stopped, true)) return;
-    char note[sizeof((iop_snapshot *)NULL)->trouble + 128];
-    (void)snprintf(note, sizeof note, "Recording stopped before call %s: %s\n", call, reason);
-    write_new_file("stopped", "txt", &(struct iovec){note, strlen(note)}, 1);
 }
 
 static bool reserve(int64_t bytes) {
@@ -97,7 +95,7 @@ static void save(iop_snapshot *snapshot, const char *kernel, const char *call) {
     iop_case_bytes file;
     if (iop_lay_out_case(snapshot, kernel, &file)) {
         if (reserve(file.size)) {
-            const int error = write_new_file(call, "safetensors", file.pieces, file.count);
+            const int error = write_new_file(call, &file);
             if (error) iop_snapshot_fail(snapshot, strerror(error));
         } else {
             iop_snapshot_fail(snapshot, IOP_SNAPSHOT_TOO_LARGE);

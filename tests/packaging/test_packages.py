@@ -168,6 +168,8 @@ class Fetched(Route):
 
     def test_fetch_content(self):
         options = ["-DCMAKE_BUILD_TYPE=Debug", "-DCMAKE_C_FLAGS_DEBUG=-O0", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"]
+        if not os.environ.get("INFEROP_ALL_KERNELS"):
+            options += ["-DINFEROP_KERNEL_FOLDERS=generic"]  # the others take minutes to compile
         getting_it = sample("docs/linking.md", "cmake", "FetchContent")
         self.build_with_cmake(getting_it, f"-DINFEROP_URL={self.repository()}", *options)
         self.assert_cmake_programs_attend(self.folder / "build/_deps/inferop-build/lib")

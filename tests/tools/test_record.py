@@ -29,14 +29,10 @@ class Record(ProgramTest):
         count = len(list(folder.rglob("*.safetensors")))
         self.assert_exit(run("inferop", "check", folder, *options), 0, f"{count} passed, 0 failed")
 
-    def assert_unharmed(self, result):
-        usual = generate()
-        self.assertEqual((result.returncode, result.stdout), (0, usual.stdout))
-        self.assertEqual(len(result.stderr.splitlines()), len(usual.stderr.splitlines()))
-
-    def note(self):
-        (path,) = self.folder.glob("*-stopped.txt")
-        return path.read_text()
+    def assert_unharmed(self, result, stopped_by=None):
+        self.assertEqual((result.returncode, result.stdout), (0, generate().stdout))
+        reasons = re.findall(r"IOP_RECORD stopped before \d+-\w+: (.*)", result.stderr)
+        self.assertEqual(reasons, [stopped_by] if stopped_by else [])
 
     def test_every_checkpoint_replays_on_reference(self):
         for model in sorted(path.name for path in MODELS.iterdir()):
@@ -86,17 +82,17 @@ class Record(ProgramTest):
         self.assert_replays(self.folder / "new/größe 1")
 
     def test_it_stops_at_its_limit(self):
-        self.assert_unharmed(generate(IOP_RECORD=self.folder, IOP_RECORD_LIMIT="100K"))
+        result = generate(IOP_RECORD=self.folder, IOP_RECORD_LIMIT="100K")
+        self.assert_unharmed(result, "its file would exceed IOP_RECORD_LIMIT")
         self.assertTrue(0 < sum(path.stat().st_size for path in self.cases()) <= 100 * 1024)
-        self.assertRegex(self.note(), rf"before call 0*{len(self.cases()) + 1}-\w+: .*IOP_RECORD_LIMIT")
+        self.assertIn(f"before {len(self.cases()) + 1:06}-", result.stderr)
         self.assert_replays(self.folder)
 
     def test_a_file_that_cannot_be_written_does_not_fail_the_call(self):
         def limit_file_size():
             resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
 
-        self.assert_unharmed(generate(IOP_RECORD=self.folder, preexec_fn=limit_file_size))
-        self.assertIn("File too large", self.note())
+        self.assert_unharmed(generate(IOP_RECORD=self.folder, preexec_fn=limit_file_size), "File too large")
         self.assert_replays(self.folder)
 
     def test_a_full_disk_leaves_only_whole_files(self):
@@ -105,7 +101,9 @@ class Record(ProgramTest):
             with self.subTest(unnamed_files=unnamed_files):
                 folder = self.folder / unnamed_files
                 settings = {"UNNAMED_FILES": unnamed_files, "ASAN_OPTIONS": "verify_asan_link_order=0"}
-                self.assert_unharmed(generate(IOP_RECORD=folder, LD_PRELOAD=library, **settings))
+                self.assert_unharmed(
+                    generate(IOP_RECORD=folder, LD_PRELOAD=library, **settings), "No space left on device"
+                )
                 self.assertEqual({path.suffix for path in folder.iterdir()}, {".safetensors"})
                 self.assertLess(sum(path.stat().st_size for path in folder.iterdir()), 100000)
                 self.assert_replays(folder)
