@@ -209,9 +209,11 @@ const contender *measure(const subject *what, contender *contenders, int count) 
         begin_trial(&trials[i], what);
         if (failed(&who->why)) loser = who;
     }
-    for (int turn = 0; turn < ROUNDS * count && !loser; turn++) {
-        run_round(&trials[turn % count], (size_t)(turn / count));
-        if (failed(&contenders[turn % count].why)) loser = &contenders[turn % count];
+    for (size_t round = 0; round < ROUNDS; round++) {
+        for (int i = 0; i < count && !loser; i++) {
+            run_round(&trials[i], round);
+            if (failed(&contenders[i].why)) loser = &contenders[i];
+        }
     }
     for (int i = 0; i < count; i++) {
         if (!loser) finish_trial(&trials[i]);

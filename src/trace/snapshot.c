@@ -4,10 +4,6 @@
 #include "arguments.h"
 #include "cases/format.h"
 
-#define EACH_ARG(arg, s)                                                                                               \
-    for (const iop_arg *arg = (s)->validation.op->args;                                                                \
-         (arg) < (s)->validation.op->args + (s)->validation.op->arg_count; (arg)++)
-
 void *iop_snapshot_field(const iop_snapshot *s, const iop_any_args *args, const char *name) {
     const iop_arg *arg = iop_operator_arg_find(&s->validation.op->public, name);
     if (!arg) return NULL;
@@ -83,7 +79,7 @@ bool iop_snapshot_inputs(iop_snapshot *s, const iop_traced_call *traced, int64_t
 
     /* The indices come first, and tell what is needed of the rest. */
     iop_any_args host = s->args;
-    EACH_ARG(arg, s) {
+    for (const iop_arg *arg = op->args; arg < op->args + op->arg_count; arg++) {
         const iop_tensor *tensor = tensor_with(s, arg, IOP_ARG_READ);
         if (tensor && !iop_selection_for(s, arg->name))
             *iop_tensor_argument(&host, arg) = save(s, CASE_INPUT_PREFIX, arg, tensor);
@@ -93,7 +89,7 @@ bool iop_snapshot_inputs(iop_snapshot *s, const iop_traced_call *traced, int64_t
     if (op->check_indices && op->check_indices(&host) != IOP_OK) return false;
     iop_select_used(s, &host);
 
-    EACH_ARG(arg, s) {
+    for (const iop_arg *arg = op->args; arg < op->args + op->arg_count; arg++) {
         const iop_tensor *tensor = tensor_with(s, arg, IOP_ARG_READ);
         if (!tensor || !iop_selection_for(s, arg->name)) continue;
         const bool only_overwritten = arg->flags & IOP_ARG_WRITTEN && op->id != IOP_OPERATOR_cache_copy;
@@ -105,7 +101,8 @@ bool iop_snapshot_inputs(iop_snapshot *s, const iop_traced_call *traced, int64_t
 
 void iop_snapshot_outputs(iop_snapshot *s) {
     if (iop_snapshot_failed(s)) return;
-    EACH_ARG(arg, s) {
+    const iop_definition *op = s->validation.op;
+    for (const iop_arg *arg = op->args; arg < op->args + op->arg_count; arg++) {
         const iop_tensor *tensor = tensor_with(s, arg, IOP_ARG_WRITTEN);
         if (tensor) save(s, CASE_OUTPUT_PREFIX, arg, tensor);
     }

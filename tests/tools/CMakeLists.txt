@@ -1,6 +1,12 @@
 inferop_add_test(safetensors SOURCES test_safetensors.c LIBRARIES inferop_safetensors)
 inferop_add_test(bench_cost SOURCES test_bench_cost.c LIBRARIES inferop_bench)
 inferop_add_test(recording SOURCES test_recording.c recordings.c LIBRARIES test_support inferop_cases LABELS tools)
+# The linker can wrap the allocator only for code that is linked in.
+inferop_add_test(recording_faults SOURCES test_recording_faults.c recordings.c ../robustness/allocator.c
+    $<TARGET_OBJECTS:inferop_core> $<TARGET_OBJECTS:inferop_kernels> ${PROJECT_SOURCE_DIR}/src/plugin.c
+    LIBRARIES test_support inferop_cases ${core_libraries} LABELS tools)
+target_link_options(test_recording_faults PRIVATE
+    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=posix_memalign,--wrap=free)
 
 # The programs are tested from outside, with Python's standard library.
 find_package(Python3 3.10 COMPONENTS Interpreter)
