@@ -39,7 +39,11 @@ const char usage[] =
     "  --draft-depth N      guesses on one path (default: 4)\n"
     "  --draft-branches N   of the tree of guesses (default: 2; with --batch-invariant 1, a chain)\n"
     "\n"
-    "  --ranks N            processes; only 1 is implemented\n" COMMON_OPTIONS_HELP;
+    "  --ranks N            processes, which split the heads and experts (default: 1, or those of mpirun)\n"
+    "  --context-parallel   the ranks split the cache by positions, not by heads\n"
+    "  --pipeline           the ranks split the layers instead\n"
+    "  --timeout SECONDS    the longest wait for another rank (default: 300)\n"
+    "\n" COMMON_OPTIONS_HELP;
 
 enum {
     OPTION_TOKENS = OPTION_OWN,
@@ -64,7 +68,10 @@ enum {
     OPTION_DRAFT,
     OPTION_DRAFT_DEPTH,
     OPTION_DRAFT_BRANCHES,
-    OPTION_RANKS
+    OPTION_RANKS,
+    OPTION_CONTEXT_PARALLEL,
+    OPTION_PIPELINE,
+    OPTION_TIMEOUT
 };
 
 static const struct option long_options[] = {COMMON_OPTIONS,
@@ -91,6 +98,9 @@ static const struct option long_options[] = {COMMON_OPTIONS,
                                              {"draft-depth", required_argument, NULL, OPTION_DRAFT_DEPTH},
                                              {"draft-branches", required_argument, NULL, OPTION_DRAFT_BRANCHES},
                                              {"ranks", required_argument, NULL, OPTION_RANKS},
+                                             {"context-parallel", no_argument, NULL, OPTION_CONTEXT_PARALLEL},
+                                             {"pipeline", no_argument, NULL, OPTION_PIPELINE},
+                                             {"timeout", required_argument, NULL, OPTION_TIMEOUT},
                                              {0}};
 
 enum { PREFILL_AUTO, PREFILL_ABSORBED, PREFILL_EXPANDED };
@@ -118,14 +128,20 @@ static bool parse_choice(const choice *among, const char *name, int32_t *value, 
     return FAIL(why, "%s is \"%s\", expected %s", among->option, name, among->listed);
 }
 
+static bool shards_cache(const command *c) {
+    return c->launch.mode == SPLIT_CONTEXT && c->launch.ranks > 1;
+}
+
 /* The two paths round differently, so bits that do not depend on the chunks need one path throughout. */
 static bool choose_prefill(command *c, problem *why) {
     const bool invariant = c->common.context.batch_invariant;
     if (c->prefill == PREFILL_EXPANDED) {
         c->engine.model.expand_from = 2;
+        if (shards_cache(c)) return FAIL(why, "--prefill is expanded, but --context-parallel needs the absorbed path");
         return !invariant || FAIL(why, "--prefill is expanded, but --batch-invariant needs the absorbed path");
     }
-    c->engine.model.expand_from = c->prefill == PREFILL_ABSORBED || invariant ? INT64_MAX : EXPAND_FROM;
+    c->engine.model.expand_from =
+        c->prefill == PREFILL_ABSORBED || invariant || shards_cache(c) ? INT64_MAX : EXPAND_FROM;
     return true;
 }
 
@@ -149,10 +165,22 @@ static bool parse_layers(const char *text, model_options *to, problem *why) {
     }
 }
 
+static bool take_mode(split_mode mode, launch_options *to, problem *why) {
+    if (to->mode != SPLIT_TENSORS && to->mode != mode)
+        return FAIL(why, "--context-parallel and --pipeline exclude each other");
+    to->mode = mode;
+    return true;
+}
+
+static bool parse_timeout(const char *text, double *seconds, problem *why) {
+    char *end = NULL;
+    *seconds = strtod(text, &end);
+    return (!*end && *seconds > 0) || FAIL(why, "--timeout is \"%s\", expected a positive number of seconds", text);
+}
+
 static bool take_option(int option, char **argv, command *c, problem *why) {
     engine_options *e = &c->engine;
     load_options *load = &e->model.load;
-    int64_t ranks = 0;
     switch (option) {
     case OPTION_TOKENS: c->prompt = optarg; return true;
     case OPTION_REQUESTS: return take_path("--requests", &c->requests_path, why);
@@ -177,9 +205,10 @@ static bool take_option(int option, char **argv, command *c, problem *why) {
     case OPTION_DRAFT_DEPTH: return parse_count("--draft-depth", optarg, 1, MAX_DRAFT_DEPTH, &e->draft.depth, why);
     case OPTION_DRAFT_BRANCHES:
         return parse_count("--draft-branches", optarg, 1, MAX_DRAFT_BRANCHES, &e->draft.branches, why);
-    case OPTION_RANKS:
-        return parse_count("--ranks", optarg, 1, INT32_MAX, &ranks, why) &&
-               (ranks == 1 || FAIL(why, "--ranks is %s, but only one rank is implemented", optarg));
+    case OPTION_RANKS: return parse_count("--ranks", optarg, 1, IOP_COMM_MAX_RANKS, &c->launch.ranks, why);
+    case OPTION_CONTEXT_PARALLEL: return take_mode(SPLIT_CONTEXT, &c->launch, why);
+    case OPTION_PIPELINE: return take_mode(SPLIT_PIPELINE, &c->launch, why);
+    case OPTION_TIMEOUT: return parse_timeout(optarg, &c->launch.timeout, why);
     default: return take_common_option(option, argv, &c->common, why);
     }
 }
@@ -190,8 +219,9 @@ static bool choose_drafts(command *c, problem *why) {
     if (!c->draft)
         return (!draft->depth && !draft->branches) || FAIL(why, "--draft-depth and --draft-branches need --draft");
     if (!draft->depth) draft->depth = 4;
-    if (!draft->branches) draft->branches = c->common.context.batch_invariant ? 1 : 2;
-    return true;
+    if (!draft->branches) draft->branches = c->common.context.batch_invariant || shards_cache(c) ? 1 : 2;
+    return draft->branches == 1 || !shards_cache(c) ||
+           FAIL(why, "--context-parallel needs --draft-branches 1: a tree's accepted keys would have to change ranks");
 }
 
 static bool check_files(const command *c, problem *why) {
@@ -217,5 +247,8 @@ bool parse_command(int argc, char **argv, command *c, problem *why) {
     if (optind >= argc) return FAIL(why, "the model's folder is missing; see --help");
     if (optind + 1 < argc) return FAIL(why, "\"%s\" is one argument too many; see --help", argv[optind + 1]);
     c->folder = argv[optind];
+    if (!find_ranks(&c->launch, why)) return false;
+    if (c->engine.graphs && c->launch.ranks > 1)
+        return FAIL(why, "--graphs needs one rank, since a graph cannot capture what the ranks exchange");
     return check_files(c, why) && choose_drafts(c, why) && choose_prefill(c, why);
 }

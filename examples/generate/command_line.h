@@ -3,6 +3,7 @@
 #define GENERATE_COMMAND_LINE_H
 
 #include "options.h"
+#include "parallel/launch.h"
 #include "serve/engine.h"
 
 /* Paths and texts that were not given are NULL. */
@@ -13,6 +14,7 @@ typedef struct command {
     const char *logits_path, *hidden_states_path;
     int64_t new_tokens;
     int32_t prefill;
+    launch_options launch;
     engine_options engine; /* sizes that were not given are 0 */
 } command;
 

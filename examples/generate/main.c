@@ -4,21 +4,30 @@
 
 #include "session.h"
 
+static bool has_thread_count(const command *c) {
+    const char *variable = getenv("IOP_THREADS");
+    return c->common.context.threads || (variable && *variable);
+}
+
 int main(int argc, char **argv) {
     command c;
     problem why = {0};
     iop_context *ctx = NULL;
+    launch ranks = {0};
     bool all_served = true;
     const bool understood = parse_command(argc, argv, &c, &why);
     if (understood && c.common.help) {
         fputs(usage, stdout);
     } else if (understood && c.common.version) {
         printf("iop-generate %s\n", iop_version());
-    } else if (understood && succeeded(&why, iop_context_create(&c.common.context, &ctx))) {
-        all_served = run_session(&c, ctx, true, &why);
+    } else if (understood && succeeded(&why, iop_context_create(&c.common.context, &ctx)) &&
+               launch_start(&ranks, &c.launch, argv, ctx, !has_thread_count(&c), &why)) {
+        c.engine.model.group = ranks.group;
+        all_served = run_session(&c, ctx, ranks.group.rank == 0, &why) || ranks.group.rank > 0;
     }
+    flush_output(&why);
+    const bool finished = launch_finish(&ranks, &why);
     iop_context_destroy(ctx);
-    if (flush_output(&why) && !failed(&why)) return all_served ? EXIT_SUCCESS : EXIT_FAILURE;
-    fprintf(stderr, "iop-generate: %s\n", why.text);
-    return understood ? EXIT_FAILURE : EXIT_USAGE;
+    if (!understood) return EXIT_USAGE;
+    return finished && all_served ? EXIT_SUCCESS : EXIT_FAILURE;
 }

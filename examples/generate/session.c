@@ -72,6 +72,7 @@ static engine_options choose_options(session *s, const request *only) {
     engine_options o = s->c->engine;
     const int32_t device = describe_context(s->memory.ctx).device_kind;
     if (!o.block_size) o.block_size = device == IOP_DEVICE_ASCEND || device == IOP_DEVICE_KUNLUN ? 128 : 16;
+    o.block_size *= cache_shards(&o.model.group); /* each rank holds its share of every block */
     const int64_t tokens = only ? larger(request_positions(only), 1) : larger(DEFAULT_CACHE_TOKENS, o.max_length);
     if (!o.cache_blocks) o.cache_blocks = blocks_for(tokens, o.block_size);
     if (!o.max_length) {
@@ -158,7 +159,7 @@ static void serve_requests(session *s) {
     problem *why = s->memory.why;
     const engine_options options = choose_options(s, NULL);
     if (!request_file_open(&s->requests, s->c->requests_path, &s->source.config, options.max_length, s->c->new_tokens,
-                           &s->memory) ||
+                           options.model.group.comm, &s->memory) ||
         !open_outputs(s) || !rows_file_takes_any_order(&s->logits, why) ||
         !rows_file_takes_any_order(&s->hidden_states, why) || !engine_create(&s->e, &s->source, &options, &s->memory)) {
         return;

@@ -35,7 +35,10 @@ find_package(Python3 3.10 COMPONENTS Interpreter)
 if(NOT Python3_FOUND OR CMAKE_CROSSCOMPILING)
     return()
 endif()
-set(environment INFEROP_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/tools)
+
+# They use the helpers and the pretend device of tests/tools and tests/serving.
+get_directory_property(environment DIRECTORY ../tools DEFINITION environment)
+list(APPEND environment PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/tools:${PROJECT_SOURCE_DIR}/tests/serving)
 
 function(add_ranks_test name)
     add_test(NAME ${name} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py ${ARGN})
@@ -51,3 +54,6 @@ if(TARGET inferop-mpi)
     add_dependencies(mpi_ranks inferop-mpi)
     add_ranks_test(mpi $<TARGET_FILE:mpi_ranks>)
 endif()
+add_ranks_test(ranks)
+add_ranks_test(launch)
+add_ranks_test(estimate)

@@ -30,4 +30,6 @@ def mpirun(*commands):
     environment = {name: value for name, value in os.environ.items() if not name.startswith("IOP_")} | OVER_TCP
     # MPI libraries keep memory to the end.
     environment["ASAN_OPTIONS"] = environment.get("ASAN_OPTIONS", "") + ":detect_leaks=0"
-    return subprocess.run(words[:-1], env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300)
+    return subprocess.run(
+        words[:-1], env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300
+    )

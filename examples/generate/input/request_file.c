@@ -7,9 +7,9 @@
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 bool request_file_open(request_file *file, const char *path, const model_config *config, int64_t max_length,
-                       int64_t new_tokens, arena *memory) {
+                       int64_t new_tokens, iop_comm *comm, arena *memory) {
     *file = (request_file){.config = config, .ctx = memory->ctx, .new_tokens = new_tokens, .status = LINE_NOT_YET};
-    return line_reader_open(&file->lines, path, (size_t)max_length * BYTES_PER_TOKEN + PATH_MAX, memory);
+    return line_reader_open(&file->lines, path, (size_t)max_length * BYTES_PER_TOKEN + PATH_MAX, comm, memory);
 }
 
 static void skip_byte_order_mark(request_file *file) {

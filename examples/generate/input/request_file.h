@@ -18,7 +18,7 @@ typedef struct request_file {
 
 /* Close `lines` whatever the result. */
 bool request_file_open(request_file *file, const char *path, const model_config *config, int64_t max_length,
-                       int64_t new_tokens, arena *memory);
+                       int64_t new_tokens, iop_comm *comm, arena *memory);
 
 /* The next line's job, which has failed if the line is bad. Blank lines at the end are not requests. NULL at the end,
  * after a failure, or if no line has come yet and it is not to wait. */

@@ -1,5 +1,7 @@
 #include "buffers.h"
 
+#include "parallel/exchange.h"
+
 static const char *layer_type(const layer_config *layer) {
     return layer->window ? "sliding_attention" : "full_attention";
 }
@@ -30,7 +32,7 @@ static iop_tensor new_rows(const model *m, int32_t dtype, int64_t rows, int64_t 
 }
 
 static iop_tensor new_heads(const model *m, int64_t rows, int64_t head_size) {
-    return arena_tensor(m->memory, iop_tensor_3d(NULL, m->options.load.dtype, rows, m->config->q_heads, head_size));
+    return arena_tensor(m->memory, iop_tensor_3d(NULL, m->options.load.dtype, rows, m->share.q_heads.count, head_size));
 }
 
 mirror new_mirror(const model *m, iop_tensor like) {
@@ -43,15 +45,16 @@ mirror new_mirror(const model *m, iop_tensor like) {
 static void allocate_activations(model *m) {
     const model_limits *limits = &m->limits;
     const model_config *c = m->config;
-    const int64_t tokens = limits->tokens, per_layer = c->layer_count * c->per_layer_size;
+    const int64_t tokens = limits->tokens, per_layer = m->share.layers.count * c->per_layer_size;
     const int32_t dtype = m->options.load.dtype;
     int64_t qkv = 0, attended = 0, inner = 0;
     for (int64_t i = 0; i < c->layer_count; i++) {
         qkv = larger(qkv, m->weights.layers[i].attention.qkv.weight.shape[0]);
         attended = larger(attended, m->weights.layers[i].output.weight.shape[1]);
-        inner = larger(inner, c->layers[i].inner);
+        inner = larger(inner, m->weights.layers[i].down.weight.shape[1]);
     }
-    const int64_t q = c->latent.rank ? c->q_heads * (c->latent.plain_size + c->latent.rotary_size) : attended;
+    const int64_t q =
+        c->latent.rank ? m->share.q_heads.count * (c->latent.plain_size + c->latent.rotary_size) : attended;
     m->buffers = (activations){.residual = new_rows(m, dtype, tokens, c->hidden),
                                .delta = new_rows(m, dtype, tokens, c->hidden),
                                .normed = new_rows(m, dtype, tokens, c->hidden),
@@ -74,7 +77,7 @@ static void allocate_activations(model *m) {
 
 static void allocate_latent_buffers(model *m) {
     const latent_config *c = &m->config->latent;
-    const int64_t tokens = m->limits.tokens, heads = m->config->q_heads;
+    const int64_t tokens = m->limits.tokens, heads = m->share.q_heads.count;
     latent_buffers *b = &m->latent;
     b->q_latent = new_heads(m, tokens, c->rank);
     b->q_rope = new_heads(m, tokens, c->rotary_size);
@@ -92,6 +95,7 @@ bool allocate_buffers(model *m) {
     allocate_inputs(m);
     allocate_activations(m);
     if (m->config->latent.rank) allocate_latent_buffers(m);
+    allocate_exchange_buffers(m);
     allocate_caches(m);
     return !failed(m->memory->why);
 }

@@ -13,20 +13,22 @@ static bool has_8_bits(int32_t dtype) {
     return iop_dtype_size(dtype) == 1;
 }
 
+static int64_t rows_in_block(const model *m) {
+    return m->limits.block_size / m->share.shards;
+}
+
 /* Each 8-bit row has a scale of its own, which the write finds, so nothing needs calibrating. */
 static cache_half new_heads_cache(const model *m, const layer_config *layer, int64_t blocks) {
     const int32_t dtype = m->options.cache_dtype;
-    const int64_t size = m->limits.block_size;
-    cache_half made = {
-        .rows = arena_tensor(m->memory, iop_tensor_4d(NULL, dtype, blocks, size, layer->kv_heads, layer->head_size))};
-    if (has_8_bits(dtype))
-        made.scale = arena_tensor(m->memory, iop_tensor_3d(NULL, IOP_F32, blocks, size, layer->kv_heads));
+    const int64_t size = rows_in_block(m), heads = kv_heads_of(&m->share, m->config, layer).count;
+    cache_half made = {.rows =
+                           arena_tensor(m->memory, iop_tensor_4d(NULL, dtype, blocks, size, heads, layer->head_size))};
+    if (has_8_bits(dtype)) made.scale = arena_tensor(m->memory, iop_tensor_3d(NULL, IOP_F32, blocks, size, heads));
     return made;
 }
 
 static iop_tensor new_latent_rows(const model *m, int32_t dtype, int64_t width) {
-    return arena_tensor(m->memory,
-                        iop_tensor_3d(NULL, dtype, m->limits.blocks[CACHE_FULL], m->limits.block_size, width));
+    return arena_tensor(m->memory, iop_tensor_3d(NULL, dtype, m->limits.blocks[CACHE_FULL], rows_in_block(m), width));
 }
 
 /* 8-bit latents share one scale, chosen so that none can saturate. The rotary keys stay floats. */
@@ -44,7 +46,7 @@ static void allocate_latent_cache(const model *m, int64_t layer, layer_state *st
 void allocate_caches(model *m) {
     m->moved_from = arena_tensor(m->memory, iop_tensor_1d(NULL, IOP_I32, m->limits.moves));
     m->moved_to = arena_tensor(m->memory, m->moved_from);
-    for (int64_t i = 0; i < m->config->layer_count; i++) {
+    for (int64_t i = m->share.layers.first; i < end_of(m->share.layers); i++) {
         const layer_config *layer = &m->config->layers[i];
         layer_state *state = &m->layers[i];
         state->kind = layer->window && m->limits.blocks[CACHE_WINDOW] ? CACHE_WINDOW : CACHE_FULL;
@@ -57,10 +59,28 @@ void allocate_caches(model *m) {
     }
 }
 
+/* Puts this rank's moves in `moved_from` and `moved_to`, and returns their number. Shards run on the host. */
+static int64_t send_moves(const model *m, const slot_moves *moves) {
+    if (m->share.shards == 1 || m->sizing) {
+        queue_copy(m, m->moved_from.data, iop_tensor_1d(moves->from, IOP_I32, moves->count), IOP_COPY_TO_DEVICE);
+        queue_copy(m, m->moved_to.data, iop_tensor_1d(moves->to, IOP_I32, moves->count), IOP_COPY_TO_DEVICE);
+        return moves->count;
+    }
+    int32_t *from = m->moved_from.data, *to = m->moved_to.data;
+    int64_t count = 0;
+    for (int64_t i = 0; i < moves->count; i++) {
+        from[count] = own_slot(&m->share, moves->from[i]);
+        to[count] = own_slot(&m->share, moves->to[i]);
+        if ((from[count] < 0) != (to[count] < 0))
+            problem_record(m->memory->why, IOP_ERR_INVALID, "a slot cannot move to another rank's shard of the cache");
+        count += from[count] >= 0;
+    }
+    return count;
+}
+
 static void move_in_layers(model *m, cache_kind kind, const slot_moves *moves) {
-    const iop_tensor from = first_rows(m->moved_from, moves->count), to = first_rows(m->moved_to, moves->count);
-    queue_copy(m, from.data, iop_tensor_1d(moves->from, IOP_I32, moves->count), IOP_COPY_TO_DEVICE);
-    queue_copy(m, to.data, iop_tensor_1d(moves->to, IOP_I32, moves->count), IOP_COPY_TO_DEVICE);
+    const int64_t count = send_moves(m, moves);
+    const iop_tensor from = first_rows(m->moved_from, count), to = first_rows(m->moved_to, count);
     for (const layer_state *s = m->layers; s < m->layers + m->config->layer_count; s++) {
         if (s->kind != kind || !s->keys.rows.dtype) continue;
         RUN(m, cache_copy, .cache = s->keys.rows, .cache_scale = s->keys.scale, .src_slots = from, .dst_slots = to);

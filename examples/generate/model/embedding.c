@@ -42,7 +42,7 @@ static void embed_per_layer(const pass *p, iop_tensor token_ids) {
     const model_config *c = p->m->config;
     const model_weights *w = &p->m->weights;
     const iop_tensor looked_up = first_rows(p->m->buffers.per_layer_tokens, p->tokens);
-    const iop_tensor by_layer = iop_tensor_split(p->per_layer, 1, c->layer_count);
+    const iop_tensor by_layer = iop_tensor_split(p->per_layer, 1, p->m->share.layers.count);
     RUN(p->m, gather_rows, .table = w->per_layer_embedding, .ids = token_ids, .out = looked_up,
         .scale = iop_given_float(sqrt((double)c->per_layer_size)));
     project(p, p->residual, &w->per_layer_projection, p->per_layer);

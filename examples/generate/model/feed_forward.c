@@ -1,11 +1,12 @@
 /* A layer's second block: a dense MLP, a mixture of experts, or the sum of both. */
 #include <math.h>
 
-#include "pass.h"
+#include "parallel/exchange.h"
 
 static const iop_tensor absent;
 
-static void run_dense(const pass *p, const layer_weights *w, int64_t width) {
+static void run_dense(const pass *p, const layer_weights *w) {
+    const int64_t width = w->down.weight.shape[1];
     const iop_tensor gate_up = cut(p, p->m->buffers.gate_up, 2 * width), inner = cut(p, p->m->buffers.inner, width);
     project(p, p->normed, &w->gate_up, gate_up);
     RUN(p->m, gated_activation, .gate = iop_tensor_slice(gate_up, 1, 0, width),
@@ -26,9 +27,10 @@ static void route(const pass *p, const expert_weights *w) {
 static void run_experts(const pass *p, const expert_weights *w, iop_tensor add, iop_tensor out) {
     const expert_config *c = &p->m->config->experts;
     RUN(p->m, moe_experts, .x = p->normed, .expert_ids = first_rows(p->m->buffers.expert_ids, p->tokens),
-        .expert_weights = first_rows(p->m->buffers.expert_weights, p->tokens), .gate_up = w->gate_up.weight,
-        .gate_up_bias = w->gate_up.bias, .down = w->down.weight, .down_bias = w->down.bias, .add = add, .out = out,
-        .alpha = c->alpha, .limit = c->limit, .activation = c->activation, .interleaved = c->layout == EXPERTS_GPT_OSS,
+        .expert_weights = first_rows(p->m->buffers.expert_weights, p->tokens), .expert_map = w->map,
+        .gate_up = w->gate_up.weight, .gate_up_bias = w->gate_up.bias, .down = w->down.weight,
+        .down_bias = w->down.bias, .add = add, .out = out, .alpha = c->alpha, .limit = c->limit,
+        .activation = c->activation, .interleaved = c->layout == EXPERTS_GPT_OSS,
         .activations = w->gate_up.activations);
 }
 
@@ -41,6 +43,7 @@ static void add_gemma_experts(const pass *p, const expert_weights *w) {
     route(p, w);
     normalize(p, p->residual, w->input_norm, p->normed);
     run_experts(p, w, absent, routed);
+    sum_parts(p, routed);
     normalize(p, routed, w->output_norm, routed);
     normalize(p, p->delta, w->dense_output_norm, p->delta);
     scale_sum(p, 1, p->delta, routed, p->delta);
@@ -49,7 +52,8 @@ static void add_gemma_experts(const pass *p, const expert_weights *w) {
 void feed_forward(const pass *p, int64_t layer) {
     const layer_config *c = &p->m->config->layers[layer];
     const layer_weights *w = &p->m->weights.layers[layer];
-    if (c->inner) run_dense(p, w, c->inner);
+    if (c->inner) run_dense(p, w);
+    if (p->m->config->output_norms) sum_parts(p, p->delta);
     if (!c->has_experts) return;
     if (p->m->config->experts.layout == EXPERTS_GEMMA) {
         add_gemma_experts(p, &w->experts);

@@ -123,7 +123,7 @@ static void write_token(const model *m, int64_t row, const step_part *p, int64_t
     ((uint8_t *)in->token_mask.host.data)[row] = p != NULL;
     for (cache_kind kind = 0; kind < cache_kinds(m); kind++) {
         host_values(&in->slots[kind])[row] =
-            p ? slot_of(p->blocks[kind], m->limits.block_size, p->cached + token) : PADDING;
+            p ? own_slot(&m->share, slot_of(p->blocks[kind], m->limits.block_size, p->cached + token)) : PADDING;
     }
     write_row(m, &in->all, row, p, token);
 }

@@ -3,18 +3,13 @@
  * and values, and pays for that on every cached token, so it suits sequences with many new ones. */
 #include <math.h>
 
-#include "pass.h"
+#include "parallel/exchange.h"
 
 static const iop_tensor absent;
 
-/* Consecutive rows of a step. */
-typedef struct row_range {
-    int64_t first, count;
-} row_range;
-
 /* A sequence that takes the expanded path. */
 typedef struct expansion {
-    row_range rows;
+    range rows;
     int64_t prefix; /* its cached tokens */
     iop_tensor prefix_slots, q;
     mirror starts;
@@ -30,13 +25,12 @@ static double attention_scale(const pass *p, int64_t layer) {
     return p->m->layers[layer].rope.attention_scale_factor / sqrt((double)(c->plain_size + c->rotary_size));
 }
 
-static iop_tensor rows_of(iop_tensor tensor, row_range rows) {
+static iop_tensor rows_of(iop_tensor tensor, range rows) {
     return iop_tensor_slice(tensor, 0, rows.first, rows.count);
 }
 
 /* Writes the rows to the cache, and returns their query as `q` or, absorbed, as `q_latent` and `q_rope`. */
-static void preprocess(const pass *p, int64_t layer, row_range rows, iop_tensor q, iop_tensor q_latent,
-                       iop_tensor q_rope) {
+static void preprocess(const pass *p, int64_t layer, range rows, iop_tensor q, iop_tensor q_latent, iop_tensor q_rope) {
     const latent_config *c = &p->m->config->latent;
     const latent_weights *w = &p->m->weights.layers[layer].latent;
     const layer_state *state = &p->m->layers[layer];
@@ -54,10 +48,12 @@ static void attend_absorbed(const pass *p, int64_t layer, int64_t sequences, iop
     const layer_state *state = &p->m->layers[layer];
     const pass_inputs *in = &p->in;
     const int64_t tokens = out.shape[0];
-    const iop_tensor q_latent = first_rows(b->q_latent, tokens), q_rope = first_rows(b->q_rope, tokens);
     const iop_tensor attended = first_rows(b->attended_latent, tokens);
-    preprocess(p, layer, (row_range){0, tokens}, absent, q_latent, q_rope);
-    RUN(p->m, mla_attention, .q_latent = q_latent, .q_rope = q_rope,
+    const attention_views views =
+        view_attention(p, (queries){first_rows(b->q_latent, tokens), first_rows(b->q_rope, tokens)}, attended);
+    preprocess(p, layer, whole(tokens), absent, views.own.main, views.own.rotary);
+    gather_queries(p, &views);
+    RUN(p->m, mla_attention, .q_latent = views.all.main, .q_rope = views.all.rotary,
         .q_starts = first_rows(in->q_starts, sequences + 1), .latent_cache = state->values.rows,
         .latent_scale = state->values.scale, .rope_cache = state->keys.rows,
         .block_table = first_rows(in->block_table[CACHE_FULL], sequences),
@@ -65,15 +61,17 @@ static void attend_absorbed(const pass *p, int64_t layer, int64_t sequences, iop
         .draft_mask = p->shape.trees ? first_rows(in->draft_mask, tokens) : absent,
         .draft_lens = p->shape.trees ? first_rows(in->draft_lens, sequences) : absent,
         .host_q_starts = first_rows(in->host_q_starts, sequences + 1),
-        .host_kv_lens = first_rows(in->host_kv_lens, sequences), .out = attended, .scale = attention_scale(p, layer),
-        .causal = 1);
+        .host_kv_lens = first_rows(in->host_kv_lens, sequences), .out = views.out, .lse = views.lse,
+        .shard_count = p->m->share.shards, .shard_index = p->m->share.shard, .scale = attention_scale(p, layer),
+        .causal = 1, .out_dtype = views.out.dtype);
+    merge_shards(p, &views);
     project(p, attended, &p->m->weights.layers[layer].latent.w_uv, out);
 }
 
 /* Rows [S, width] as [S, H, width], with the same row for every head. */
 static iop_tensor for_each_head(const pass *p, iop_tensor rows) {
     iop_tensor heads = iop_tensor_split(rows, 1, 1);
-    heads.shape[1] = p->m->config->q_heads;
+    heads.shape[1] = p->m->share.q_heads.count;
     heads.strides[1] = 0;
     return heads;
 }
@@ -119,16 +117,16 @@ static void merge_pair(const pass *p, int64_t first, partial to) {
 
 static void attend_expanded(const pass *p, int64_t layer, const expansion *e, iop_tensor out) {
     const int64_t chunk = p->m->limits.tokens;
-    const partial whole = {.out = out};
+    const partial result = {.out = out};
     preprocess(p, layer, e->rows, e->q, absent, absent);
     attend_to_slots(p, layer, e, rows_of(p->in.slots[CACHE_FULL], e->rows), STARTS_NEW,
-                    e->prefix ? partial_result(p, e, 0) : whole);
+                    e->prefix ? partial_result(p, e, 0) : result);
     /* A merge cannot work in place. Each chunk's result goes to place 1, and the total moves between 0 and 2. */
     for (int64_t first = 0, total = 0; first < e->prefix; first += chunk, total = 2 - total) {
         const int64_t count = smaller(chunk, e->prefix - first);
         attend_to_slots(p, layer, e, iop_tensor_slice(e->prefix_slots, 0, first, count),
                         count < chunk ? STARTS_LAST_CHUNK : STARTS_CHUNK, partial_result(p, e, 1));
-        merge_pair(p, total / 2, first + count == e->prefix ? whole : partial_result(p, e, 2 - total));
+        merge_pair(p, total / 2, first + count == e->prefix ? result : partial_result(p, e, 2 - total));
     }
 }
 
@@ -143,7 +141,7 @@ void attend_latent(const pass *p, int64_t layer, iop_tensor out) {
             .rows = {end, sequence->count},
             .prefix = sequence->cached,
             .prefix_slots = entry(in->prefix_slots.device, i),
-            .q = iop_tensor_split(first_rows(p->m->buffers.q, sequence->count), 1, p->m->config->q_heads),
+            .q = iop_tensor_split(first_rows(p->m->buffers.q, sequence->count), 1, p->m->share.q_heads.count),
             .starts = mirror_entry(in->chunk_starts, i)};
         attend_expanded(p, layer, &e, rows_of(out, e.rows));
     }

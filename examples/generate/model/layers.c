@@ -1,14 +1,8 @@
 /* The calls of one step, in order. */
 #include "buffers.h"
-#include "pass.h"
+#include "parallel/exchange.h"
 
 static const iop_tensor absent;
-
-/* Adds the previous block's result to the residual stream, and normalises the sum. */
-static void add_and_normalize(const pass *p, iop_tensor weight) {
-    RUN(p->m, rms_norm, .x = p->delta, .residual = p->residual, .weight = weight, .out = p->normed,
-        .eps = p->m->config->norm_eps);
-}
 
 static void attend_heads(const pass *p, int64_t index, iop_tensor out) {
     const model_config *config = p->m->config;
@@ -16,8 +10,10 @@ static void attend_heads(const pass *p, int64_t index, iop_tensor out) {
     const attention_weights *w = &p->m->weights.layers[index].attention;
     const layer_state *own = &p->m->layers[index], *cache = &p->m->layers[layer->cache_owner];
     const iop_tensor qkv = cut(p, p->m->buffers.qkv, w->qkv.weight.shape[0]);
-    const iop_tensor q =
-        iop_tensor_split(cut(p, p->m->buffers.q, config->q_heads * layer->head_size), 1, config->q_heads);
+    const model_share *share = &p->m->share;
+    const int64_t heads = share->q_heads.count;
+    const iop_tensor q = iop_tensor_split(cut(p, p->m->buffers.q, heads * layer->head_size), 1, heads);
+    const attention_views views = view_attention(p, (queries){.main = q}, out);
     const int64_t *section = own->rope.mrope_section;
     const bool writes = own == cache;
 
@@ -25,23 +21,28 @@ static void attend_heads(const pass *p, int64_t index, iop_tensor out) {
     RUN(p->m, norm_rope_cache, .qkv = qkv, .q_norm = w->q_norm, .k_norm = w->k_norm, .positions = p->in.positions,
         .cos_sin_table = own->rope.cos_sin_table, .slots = writes ? p->in.slots[own->kind] : absent,
         .k_cache = own->keys.rows, .v_cache = own->values.rows, .k_scale = own->keys.scale,
-        .v_scale = own->values.scale, .q = q, .q_heads = config->q_heads,
+        .v_scale = own->values.scale, .q = views.own.main, .q_heads = heads,
         .mrope_section = {section[0], section[1], section[2]}, .eps = config->norm_eps,
         .mrope_interleaved = own->rope.mrope_interleaved, .tied_kv = layer->tied_kv,
         .normalize_v = writes && config->v_norm);
+    gather_queries(p, &views);
     /* Gemma 4 looks ahead within an image only in the layers that have a window. */
-    RUN(p->m, attention, .q = q, .q_starts = p->in.q_starts, .k_cache = cache->keys.rows, .v_cache = cache->values.rows,
-        .block_table = p->in.block_table[cache->kind], .kv_lens = p->in.kv_lens, .k_scale = cache->keys.scale,
-        .v_scale = cache->values.scale, .last_visible = layer->window ? p->in.last_visible : absent,
-        .draft_mask = p->in.draft_mask, .draft_lens = p->in.draft_lens, .sinks = w->sinks,
-        .host_q_starts = p->in.host_q_starts, .host_kv_lens = p->in.host_kv_lens, .out = out,
-        .sliding_window = layer->window, .scale = config->attention_scale, .causal = 1);
+    RUN(p->m, attention, .q = views.all.main, .q_starts = p->in.q_starts, .k_cache = cache->keys.rows,
+        .v_cache = cache->values.rows, .block_table = p->in.block_table[cache->kind], .kv_lens = p->in.kv_lens,
+        .k_scale = cache->keys.scale, .v_scale = cache->values.scale,
+        .last_visible = layer->window ? p->in.last_visible : absent, .draft_mask = p->in.draft_mask,
+        .draft_lens = p->in.draft_lens, .sinks = w->sinks, .host_q_starts = p->in.host_q_starts,
+        .host_kv_lens = p->in.host_kv_lens, .out = views.out, .lse = views.lse, .sliding_window = layer->window,
+        .shard_count = share->shards, .shard_index = share->shard, .scale = config->attention_scale, .causal = 1,
+        .out_dtype = views.out.dtype);
+    merge_shards(p, &views);
 }
 
 static void attend(const pass *p, int64_t layer) {
     const projection *output = &p->m->weights.layers[layer].output;
-    const iop_tensor attended = cut(p, p->m->buffers.attended, output->weight.shape[1]);
-    const iop_tensor heads = iop_tensor_split(attended, 1, p->m->config->q_heads);
+    iop_tensor attended = cut(p, p->m->buffers.attended, output->weight.shape[1]);
+    attended.strides[0] = attended.shape[1]; /* dense, as a collective needs it */
+    const iop_tensor heads = iop_tensor_split(attended, 1, p->m->share.q_heads.count);
     (p->m->config->latent.rank ? attend_latent : attend_heads)(p, layer, heads);
     project(p, attended, output, p->delta);
 }
@@ -51,7 +52,7 @@ static void mix_in_per_layer(const pass *p, int64_t layer) {
     const per_layer_weights *w = &p->m->weights.layers[layer].per_layer;
     const int64_t size = p->m->config->per_layer_size;
     const iop_tensor gate = first_rows(p->m->buffers.per_layer_gate, p->tokens);
-    const iop_tensor embedding = iop_tensor_slice(p->per_layer, 1, layer * size, size);
+    const iop_tensor embedding = iop_tensor_slice(p->per_layer, 1, (layer - p->m->share.layers.first) * size, size);
     scale_sum(p, 1, p->residual, p->delta, p->residual);
     project(p, p->residual, &w->gate, gate);
     RUN(p->m, gated_activation, .gate = gate, .up = embedding, .out = gate, .activation = p->m->config->activation);
@@ -64,12 +65,15 @@ static void run_layer(const pass *p, int64_t layer, iop_tensor next_norm) {
     const model_config *config = p->m->config;
     const layer_weights *w = &p->m->weights.layers[layer];
     attend(p, layer);
-    if (config->output_norms) normalize(p, p->delta, w->attention_output_norm, p->delta);
-    add_and_normalize(p, w->mlp_norm);
+    if (config->output_norms) {
+        sum_parts(p, p->delta);
+        normalize(p, p->delta, w->attention_output_norm, p->delta);
+    }
+    add_and_normalize(p, !config->output_norms, w->mlp_norm);
     feed_forward(p, layer);
     if (!config->output_norms) {
         add_deepstack(p, layer);
-        add_and_normalize(p, next_norm);
+        add_and_normalize(p, true, next_norm);
         return;
     }
     normalize(p, p->delta, w->mlp_output_norm, p->delta);
@@ -142,13 +146,13 @@ static void tap_hidden_states(const pass *p, int64_t layer) {
 static void compute_logits(const pass *p) {
     const double softcap = p->m->config->logit_softcap;
     const iop_tensor logits = first_rows(p->m->logits.device, p->tokens);
-    project(p, p->normed, &p->m->weights.head, logits);
+    project_to_vocabulary(p, logits);
     if (softcap > 0) RUN(p->m, scale_add, .a = logits, .out = logits, .softcap = softcap);
 }
 
 void run_step(model *m, const step_shape *shape) {
     const model_weights *w = &m->weights;
-    const int64_t layers = m->config->layer_count, narrow_from = first_narrow_layer(m);
+    const int64_t layers = m->config->layer_count, first = m->share.layers.first, narrow_from = first_narrow_layer(m);
     pass p = {.m = m,
               .shape = *shape,
               .tokens = shape->tokens,
@@ -157,9 +161,15 @@ void run_step(model *m, const step_shape *shape) {
               .delta = first_rows(m->buffers.delta, shape->tokens),
               .normed = first_rows(m->buffers.normed, shape->tokens),
               .per_layer = first_rows(m->buffers.per_layer, shape->tokens)};
-    embed(&p);
-    normalize(&p, p.residual, w->layers[0].attention_norm, p.normed);
-    for (int64_t i = 0; i <= layers; i++) {
+    if (w->embedding.dtype) embed(&p);
+    if (first > 0) receive_from_earlier_stage(&p);
+    normalize(&p, p.residual, w->layers[first].attention_norm, p.normed);
+    for (int64_t i = first; i <= layers; i++) {
+        /* Layers that share a cache stay together, so only the last stage narrows. */
+        if (i == end_of(m->share.layers) && i < layers) {
+            send_to_later_stage(&p);
+            return;
+        }
         tap_hidden_states(&p, i);
         if (i == narrow_from && shape->wanted == 0) return;
         if (i == narrow_from && shape->wanted < shape->tokens) narrow(&p, i < layers);

@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #define MAX_PARTS 3
 #define INT4_GROUP 32
@@ -33,16 +34,43 @@ stored_matrix take_matrix(const loader *l, const char *module, int64_t rows, int
     return (stored_matrix){.weight = codes, .scale = take(l, module, scales, blocks)};
 }
 
+stored_matrix slice_matrix(const loader *l, stored_matrix matrix, int32_t axis, range kept) {
+    if (failed(l->memory->why)) return matrix;
+    matrix.weight = iop_tensor_slice(matrix.weight, axis, kept.first, kept.count);
+    if (!matrix.scale.dtype) return matrix;
+    const int64_t block = l->source->config.stored_block[axis], first = kept.first / block;
+    matrix.scale = iop_tensor_slice(matrix.scale, axis, first, (end_of(kept) - 1) / block + 1 - first);
+    matrix.scale_origin[axis] = kept.first % block;
+    return matrix;
+}
+
 /* Most writers pad the header so that tensors are aligned, but the format does not ask for it. */
 static bool is_aligned(iop_tensor tensor) {
     return !tensor.data || (uintptr_t)tensor.data % iop_dtype_size(tensor.dtype) == 0;
 }
 
-static iop_weight_part aligned_part(stored_matrix matrix, arena *scratch) {
+/* Row by row, since it may be some of a matrix's columns. */
+static iop_tensor aligned_matrix(iop_tensor matrix, arena *scratch) {
+    if (is_aligned(matrix)) return matrix;
+    iop_tensor copy = iop_tensor_2d(NULL, matrix.dtype, matrix.shape[0], matrix.shape[1]);
+    const size_t row_bytes = (size_t)matrix.shape[1] * iop_dtype_size(matrix.dtype);
+    copy.data = arena_host(scratch, tensor_bytes(&copy), 1);
+    for (int64_t row = 0; copy.data && row < matrix.shape[0]; row++)
+        memcpy(iop_tensor_slice(copy, 0, row, 1).data, iop_tensor_slice(matrix, 0, row, 1).data, row_bytes);
+    return copy;
+}
+
+static iop_weight_part as_part(stored_matrix matrix) {
     return (iop_weight_part){.struct_size = sizeof(iop_weight_part),
-                             .weight =
-                                 is_aligned(matrix.weight) ? matrix.weight : arena_host_copy(scratch, matrix.weight),
-                             .scale = is_aligned(matrix.scale) ? matrix.scale : arena_host_copy(scratch, matrix.scale)};
+                             .weight = matrix.weight,
+                             .scale = matrix.scale,
+                             .scale_origin = {matrix.scale_origin[0], matrix.scale_origin[1]}};
+}
+
+static iop_weight_part aligned_part(stored_matrix matrix, arena *scratch) {
+    matrix.weight = aligned_matrix(matrix.weight, scratch);
+    matrix.scale = aligned_matrix(matrix.scale, scratch);
+    return as_part(matrix);
 }
 
 static void give_memory(iop_tensor *tensor, arena *scratch) {
@@ -78,6 +106,10 @@ static iop_tensor dequantize(const loader *l, stored_matrix matrix, iop_tensor l
 iop_tensor matrix_values(const loader *l, stored_matrix matrix, arena *scratch) {
     if (!is_quantised(matrix) && !matrix.transposed) return aligned_part(matrix, scratch).weight;
     return dequantize(l, matrix, describe_values(l, matrix), scratch);
+}
+
+iop_tensor load_rows(const loader *l, const char *module, const char *suffix, iop_tensor like, range kept) {
+    return arena_upload(l->memory, iop_tensor_slice(take(l, module, suffix, like), 0, kept.first, kept.count));
 }
 
 iop_tensor load_vector(const loader *l, const char *module, const char *suffix, int64_t size) {
@@ -134,7 +166,7 @@ static iop_quantize_args quantize_args(const iop_pack_args *pack, iop_tensor val
 
 /* The part that the matrix will become, without data. */
 static iop_weight_part describe_part(const loader *l, const iop_pack_args *pack, stored_matrix matrix) {
-    iop_weight_part made = {.struct_size = sizeof made, .weight = matrix.weight, .scale = matrix.scale};
+    iop_weight_part made = as_part(matrix);
     made.weight.data = made.scale.data = NULL;
     if (is_quantised(matrix)) return made;
     made.weight = describe_values(l, matrix);
@@ -199,7 +231,9 @@ static iop_tensor load_bias(const loader *l, const projection_part *parts, size_
     const iop_tensor joined = arena_tensor(l->memory, iop_tensor_1d(NULL, dtype, rows));
     char *next = joined.data;
     for (size_t i = 0; i < count; i++) {
-        const iop_tensor bias = take_vector(l, parts[i].name, ".bias", parts[i].rows);
+        const iop_tensor all = take_vector(l, parts[i].name, ".bias", parts[i].rows);
+        const iop_tensor bias = iop_tensor_slice(all, 0, parts[i].kept.first, parts[i].kept.count);
+        if (failed(l->memory->why)) break;
         if (bias.dtype != dtype) {
             problem_record(l->memory->why, IOP_ERR_INVALID, "%s%s.bias is %s, expected %s like %s.bias", l->prefix,
                            parts[i].name, iop_dtype_name(bias.dtype), iop_dtype_name(dtype), parts[0].name);
@@ -214,8 +248,17 @@ projection load_projection(const loader *l, const projection_part *parts, size_t
                            bool has_bias) {
     stored_matrix matrices[MAX_PARTS] = {0};
     for (size_t i = 0; i < count; i++)
-        matrices[i] = take_matrix(l, parts[i].name, parts[i].rows, columns);
+        matrices[i] = slice_matrix(l, take_matrix(l, parts[i].name, parts[i].rows, columns), 0, parts[i].kept);
     projection joined = pack_matrices(l, parts[0].name, matrices, (int64_t)count, 0);
     if (has_bias) joined.bias = load_bias(l, parts, count, joined.weight.shape[0]);
     return joined;
+}
+
+projection load_columns(const loader *l, const char *module, int64_t rows, int64_t columns, range kept, bool has_bias) {
+    const stored_matrix matrix = slice_matrix(l, take_matrix(l, module, rows, columns), 1, kept);
+    projection part = pack_matrices(l, module, &matrix, 1, 0);
+    if (!has_bias) return part;
+    const iop_tensor bias = take_vector(l, module, ".bias", rows);
+    if (l->share->part == 0) part.bias = arena_upload(l->memory, bias);
+    return part;
 }

@@ -4,6 +4,7 @@
 
 #include "arena.h"
 #include "checkpoint/checkpoint.h"
+#include "parallel/share.h"
 
 typedef struct load_options {
     int32_t format;      /* into which the layers' float matrices are quantised; dense leaves them as stored */
@@ -14,6 +15,7 @@ typedef struct load_options {
 
 typedef struct loader {
     checkpoint *source;
+    const model_share *share;
     arena *memory;
     load_options options;
     char prefix[64]; /* of the names of the tensors being loaded */
@@ -23,6 +25,7 @@ typedef struct loader {
 typedef struct stored_matrix {
     iop_tensor weight, scale; /* without a scale it holds floats */
     bool transposed;          /* floats of shape [K, N] */
+    int64_t scale_origin[2];  /* of a slice, as in iop_weight_part */
 } stored_matrix;
 
 typedef struct projection {
@@ -35,6 +38,7 @@ typedef struct projection {
 typedef struct projection_part {
     const char *name;
     int64_t rows;
+    range kept; /* of the rows, by this rank */
 } projection_part;
 
 typedef struct tensor_name {
@@ -47,6 +51,12 @@ tensor_name full_name(const loader *l, const char *module, const char *suffix);
 /* As checkpoint_take. */
 iop_tensor take(const loader *l, const char *module, const char *suffix, iop_tensor like);
 stored_matrix take_matrix(const loader *l, const char *module, int64_t rows, int64_t columns);
+
+/* The rows (axis 0) or columns of a matrix from take_matrix. */
+stored_matrix slice_matrix(const loader *l, stored_matrix matrix, int32_t axis, range kept);
+
+/* Entries of the first axis of the tensor that `take` gives. */
+iop_tensor load_rows(const loader *l, const char *module, const char *suffix, iop_tensor like, range kept);
 
 iop_tensor load_vector(const loader *l, const char *module, const char *suffix, int64_t size);
 float load_scalar(const loader *l, const char *name);
@@ -65,6 +75,9 @@ projection pack_matrices(const loader *l, const char *module, const stored_matri
 
 /* Joins up to three modules, so that one product serves them all. */
 projection load_projection(const loader *l, const projection_part *parts, size_t count, int64_t columns, bool has_bias);
+
+/* Some of a module's columns, whose product is one part of a sum over the ranks. Only the first part has the bias. */
+projection load_columns(const loader *l, const char *module, int64_t rows, int64_t columns, range kept, bool has_bias);
 
 /* The same loader, but for a matrix that is not to be quantised. */
 static inline loader keeping_floats(const loader *l) {

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "buffers.h"
-#include "pass.h"
+#include "parallel/exchange.h"
 
 /* Asks every operator about the largest step of one sort. */
 static void query_step(model *m, step_shape shape) {
@@ -74,7 +74,9 @@ bool model_create(model *m, checkpoint *source, const model_limits *limits, mode
     *m = (model){.memory = memory, .config = &source->config, .limits = *limits, .options = options};
     if (!options.cache_dtype) m->options.cache_dtype = options.load.dtype;
     m->options.load.expands = most_expanded(m) > 0;
-    if (!check_taps(m) || !weights_load(&m->weights, source, m->options.load, memory)) return false;
+    if (!check_taps(m) || !plan_share(&m->share, m->config, &options.group, memory->why) ||
+        !weights_load(&m->weights, source, &m->share, m->options.load, memory))
+        return false;
     if (!create_rope_tables(m))
         return memory->why->status != IOP_ERR_NO_MEMORY && problem_locate(memory->why, source->config_path);
     if (!allocate_buffers(m)) return false;
@@ -116,6 +118,7 @@ bool model_forward(model *m, step_part *parts, int64_t count) {
         replay(m, graph);
     else
         run_step(m, &shape);
+    share_results(m, &shape);
     queue_copy(m, m->logits.host.data, first_rows(m->logits.device, shape.wanted), IOP_COPY_TO_HOST);
     queue_copy(m, m->hidden_states.host.data, first_rows(m->hidden_states.device, shape.tokens), IOP_COPY_TO_HOST);
     return finish(m);

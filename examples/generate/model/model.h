@@ -11,8 +11,8 @@
 /* The largest step that the model must run. */
 typedef struct model_limits {
     int64_t tokens, sequences, logit_rows;
-    int64_t positions; /* of one sequence */
-    int64_t block_size;
+    int64_t positions;           /* of one sequence */
+    int64_t block_size;          /* in positions; a multiple of the cache's shards */
     int64_t blocks[CACHE_KINDS]; /* with no CACHE_WINDOW blocks, layers with a window use the others */
     int64_t moves;               /* of one kind, in one call of model_move_slots */
     int64_t tree_size;           /* tokens in a part that has `parents`; 0 if none has */
@@ -21,7 +21,8 @@ typedef struct model_limits {
 } model_limits;
 
 typedef struct model_options {
-    load_options load;                 /* its dtype is also that of the activations */
+    load_options load; /* its dtype is also that of the activations */
+    rank_group group;
     int32_t cache_dtype;               /* default: the activations' */
     int64_t expand_from;               /* latent attention expands the cache for a part of at least so many tokens */
     bool plain_prefill;                /* layers that share a cache run on every row, not only on the wanted ones */
@@ -54,6 +55,12 @@ typedef struct latent_buffers {
     iop_tensor outs, lses;                        /* three partial results */
 } latent_buffers;
 
+/* Only with several ranks. They are vectors, viewed in the shape of each step. */
+typedef struct exchange_buffers {
+    iop_tensor logits;
+    iop_tensor queries, outs, lses; /* of all heads, over this rank's shard of the cache */
+} exchange_buffers;
+
 typedef struct step_graph {
     step_shape shape;
     iop_graph *graph;
@@ -64,11 +71,13 @@ typedef struct model {
     const model_config *config;
     model_limits limits;
     model_options options;
+    model_share share;
     model_weights weights;
     layer_state *layers;
     step_inputs inputs;
     activations buffers;
     latent_buffers latent;
+    exchange_buffers exchange;
     mirror logits, hidden_states;
     iop_tensor moved_from, moved_to;
     step_graph graphs[MAX_GRAPHS]; /* from the smallest */

@@ -1,13 +1,5 @@
 #include "pass.h"
 
-iop_tensor entry(iop_tensor tensor, int64_t index) {
-    iop_tensor inner = iop_tensor_nd(iop_tensor_slice(tensor, 0, index, 1).data, tensor.dtype, tensor.rank - 1,
-                                     tensor.shape + 1, tensor.strides + 1);
-    inner.device_kind = tensor.device_kind;
-    inner.device_index = tensor.device_index;
-    return inner;
-}
-
 void queue_copy(const model *m, void *destination, iop_tensor source, int32_t kind) {
     const size_t bytes = tensor_bytes(&source);
     if (bytes == 0 || destination == source.data || m->sizing || failed(m->memory->why)) return;

@@ -44,7 +44,9 @@ static inline iop_tensor cut(const pass *p, iop_tensor buffer, int64_t width) {
 }
 
 /* tensor[index], without its first axis. */
-iop_tensor entry(iop_tensor tensor, int64_t index);
+static inline iop_tensor entry(iop_tensor tensor, int64_t index) {
+    return iop_tensor_select(tensor, 0, index);
+}
 
 static inline mirror mirror_entry(mirror of, int64_t index) {
     return (mirror){entry(of.host, index), entry(of.device, index)};
@@ -71,9 +73,10 @@ void embed(const pass *p);
 /* Adds to `residual` what the media have for the result of this layer. */
 void add_deepstack(const pass *p, int64_t layer);
 
-/* Latent attention, up to the output projection. */
+/* Latent attention, up to the output projection. `out` is dense. */
 void attend_latent(const pass *p, int64_t layer, iop_tensor out);
 
+/* Unless the model has output_norms, `delta` is left as this rank's part of a sum. */
 void feed_forward(const pass *p, int64_t layer);
 
 #endif

@@ -12,18 +12,36 @@ static iop_tensor load_norm(const loader *l, const char *module, int64_t size) {
 }
 
 static projection load_linear(const loader *l, const char *module, int64_t rows, int64_t columns, bool has_bias) {
-    return load_projection(l, &(projection_part){module, rows}, 1, columns, has_bias);
+    return load_projection(l, &(projection_part){module, rows, whole(rows)}, 1, columns, has_bias);
+}
+
+/* A module with `size` rows for each of `count` heads or layers, of which some are kept. */
+static projection_part groups_of(const char *module, int64_t count, int64_t size, range kept) {
+    return (projection_part){module, count * size, scaled(kept, size)};
+}
+
+static projection load_part(const loader *l, projection_part part, int64_t columns) {
+    return load_projection(l, &part, 1, columns, false);
+}
+
+/* Over a sharded cache every rank attends with all heads, and a sink must count once. */
+static iop_tensor load_sinks(const loader *l) {
+    const int64_t heads = l->source->config.q_heads;
+    const iop_tensor sinks = load_rows(l, "self_attn.sinks", "", iop_tensor_1d(NULL, IOP_F32, heads),
+                                       l->share->shards > 1 ? whole(heads) : l->share->q_heads);
+    return l->share->shard == 0 ? sinks : (iop_tensor){0};
 }
 
 static void load_attention(const loader *l, const layer_config *layer, bool owns_cache, attention_weights *w) {
     const model_config *config = &l->source->config;
-    const int64_t q_width = config->q_heads * layer->head_size, kv_width = layer->kv_heads * layer->head_size;
-    const projection_part qkv[] = {
-        {"self_attn.q_proj", q_width}, {"self_attn.k_proj", kv_width}, {"self_attn.v_proj", kv_width}};
+    const range kv_heads = kv_heads_of(l->share, config, layer);
+    const projection_part qkv[] = {groups_of("self_attn.q_proj", config->q_heads, layer->head_size, l->share->q_heads),
+                                   groups_of("self_attn.k_proj", layer->kv_heads, layer->head_size, kv_heads),
+                                   groups_of("self_attn.v_proj", layer->kv_heads, layer->head_size, kv_heads)};
     w->qkv = load_projection(l, qkv, !owns_cache ? 1 : layer->tied_kv ? 2 : 3, config->hidden, config->qkv_bias);
     if (config->qk_norm) w->q_norm = load_norm(l, "self_attn.q_norm", layer->head_size);
     if (config->qk_norm && owns_cache) w->k_norm = load_norm(l, "self_attn.k_norm", layer->head_size);
-    if (config->sinks) w->sinks = load_vector(l, "self_attn.sinks", "", config->q_heads);
+    if (config->sinks) w->sinks = load_sinks(l);
     if (owns_cache) return;
     /* Published checkpoints keep the keys' and values' weights of layers that never use them. */
     checkpoint_skip(l->source, full_name(l, "self_attn.k_", "").text);
@@ -33,7 +51,7 @@ static void load_attention(const loader *l, const layer_config *layer, bool owns
 /* A stack of the same `count` rows of every head. `each` has room for the heads. */
 static projection pack_heads(const loader *l, iop_tensor values, int64_t first, int64_t count, bool transposed,
                              stored_matrix *each) {
-    const int64_t heads = l->source->config.q_heads, rows = values.shape[0] / heads;
+    const int64_t heads = l->share->q_heads.count, rows = values.shape[0] / heads;
     for (int64_t h = 0; h < heads; h++)
         each[h] =
             (stored_matrix){.weight = iop_tensor_slice(values, 0, h * rows + first, count), .transposed = transposed};
@@ -46,7 +64,8 @@ static void load_latent_expansion(const loader *l, latent_weights *w) {
     const latent_config *c = &l->source->config.latent;
     const int64_t heads = l->source->config.q_heads, rows = c->plain_size + c->value_size;
     arena scratch = {.ctx = l->memory->ctx, .why = l->memory->why};
-    const iop_tensor values = matrix_values(l, take_matrix(l, LATENT_EXPANSION, heads * rows, c->rank), &scratch);
+    const stored_matrix all = take_matrix(l, LATENT_EXPANSION, heads * rows, c->rank);
+    const iop_tensor values = matrix_values(l, slice_matrix(l, all, 0, scaled(l->share->q_heads, rows)), &scratch);
     stored_matrix *each = arena_host(&scratch, (size_t)heads, sizeof *each);
     if (each) {
         w->w_uk_t = pack_heads(l, values, 0, c->plain_size, true, each);
@@ -59,16 +78,18 @@ static void load_latent_expansion(const loader *l, latent_weights *w) {
 static void load_latent_attention(const loader *l, latent_weights *w) {
     const model_config *config = &l->source->config;
     const latent_config *c = &config->latent;
-    const int64_t q_width = config->q_heads * (c->plain_size + c->rotary_size);
-    const projection_part down[] = {{"self_attn.q_a_proj", c->q_rank},
-                                    {"self_attn.kv_a_proj_with_mqa", c->rank + c->rotary_size}};
+    const int64_t kv_rows = c->rank + c->rotary_size;
+    const projection_part down[] = {{"self_attn.q_a_proj", c->q_rank, whole(c->q_rank)},
+                                    {"self_attn.kv_a_proj_with_mqa", kv_rows, whole(kv_rows)}};
+    const projection_part up = groups_of(c->q_rank ? "self_attn.q_b_proj" : "self_attn.q_proj", config->q_heads,
+                                         c->plain_size + c->rotary_size, l->share->q_heads);
     if (c->q_rank) {
         w->down = load_projection(l, down, 2, config->hidden, false);
         w->q_norm = load_norm(l, "self_attn.q_a_layernorm", c->q_rank);
-        w->up = load_linear(l, "self_attn.q_b_proj", q_width, c->q_rank, false);
+        w->up = load_part(l, up, c->q_rank);
     } else {
-        w->down = load_projection(l, &down[1], 1, config->hidden, false);
-        w->up = load_linear(l, "self_attn.q_proj", q_width, config->hidden, false);
+        w->down = load_part(l, down[1], config->hidden);
+        w->up = load_part(l, up, config->hidden);
     }
     w->kv_norm = load_norm(l, "self_attn.kv_a_layernorm", c->rank);
     w->largest_latent = sqrtf((float)c->rank) * largest_magnitude(l, "self_attn.kv_a_layernorm.weight", c->rank);
@@ -79,6 +100,7 @@ static void load_latent_attention(const loader *l, latent_weights *w) {
 static projection load_separate_experts(const loader *l, const char *const *names, int64_t count, int64_t rows,
                                         int64_t columns) {
     const int64_t experts = l->source->config.experts.count;
+    const range kept = scaled(l->share->experts, count);
     arena scratch = {.ctx = l->memory->ctx, .why = l->memory->why};
     stored_matrix *matrices = arena_host(&scratch, (size_t)(experts * count), sizeof *matrices);
     for (int64_t i = 0; matrices && i < experts * count && !failed(scratch.why); i++) {
@@ -86,7 +108,8 @@ static projection load_separate_experts(const loader *l, const char *const *name
         snprintf(module, sizeof module, "mlp.experts.%" PRId64 ".%s", i / count, names[i % count]);
         matrices[i] = take_matrix(l, module, rows, columns);
     }
-    const projection packed = pack_matrices(l, "mlp.experts", matrices, experts * count, experts);
+    const projection packed =
+        pack_matrices(l, "mlp.experts", matrices ? matrices + kept.first : NULL, kept.count, l->share->experts.count);
     arena_release(&scratch);
     return packed;
 }
@@ -99,11 +122,12 @@ static iop_tensor matrix_at(iop_tensor stack, int64_t index) {
 
 /* Experts that are stored as one tensor. */
 static projection load_stacked_experts(const loader *l, const char *name, stored_matrix all) {
-    const int64_t experts = l->source->config.experts.count;
+    const int64_t first = l->share->experts.first, experts = l->share->experts.count;
     arena scratch = {.ctx = l->memory->ctx, .why = l->memory->why};
     stored_matrix *matrices = arena_host(&scratch, (size_t)experts, sizeof *matrices);
     for (int64_t i = 0; matrices && i < experts; i++)
-        matrices[i] = (stored_matrix){matrix_at(all.weight, i), matrix_at(all.scale, i), all.transposed};
+        matrices[i] = (stored_matrix){matrix_at(all.weight, first + i), matrix_at(all.scale, first + i),
+                                      .transposed = all.transposed};
     const projection packed = pack_matrices(l, name, matrices, experts, experts);
     arena_release(&scratch);
     return packed;
@@ -125,8 +149,16 @@ static projection load_gpt_oss_experts(const loader *l, const char *name, int64_
         all.transposed = true;
     }
     projection packed = load_stacked_experts(l, name, all);
-    packed.bias = arena_upload(l->memory, take(l, name, "_bias", iop_tensor_2d(NULL, IOP_F32, experts, rows)));
+    packed.bias = load_rows(l, name, "_bias", iop_tensor_2d(NULL, IOP_F32, experts, rows), l->share->experts);
     return packed;
+}
+
+static iop_tensor map_experts(const loader *l) {
+    const range own = l->share->experts;
+    const iop_tensor map = arena_tensor(l->memory, iop_tensor_1d(NULL, IOP_I32, l->source->config.experts.count));
+    for (int64_t i = 0; map.data && i < map.shape[0]; i++) /* several ranks run on the host */
+        ((int32_t *)map.data)[i] = holds(own, i) ? (int32_t)(i - own.first) : -1;
+    return map;
 }
 
 static void load_experts(const loader *l, expert_weights *w) {
@@ -134,6 +166,7 @@ static void load_experts(const loader *l, expert_weights *w) {
     const expert_config *c = &l->source->config.experts;
     const int64_t hidden = l->source->config.hidden;
     const loader exact = keeping_floats(l);
+    if (l->share->parts > 1) w->map = map_experts(l);
     switch (c->layout) {
     case EXPERTS_SEPARATE:
         w->router = load_linear(&exact, "mlp.gate", c->count, hidden, false);
@@ -162,12 +195,13 @@ static void load_experts(const loader *l, expert_weights *w) {
 static void load_mlp(const loader *l, const layer_config *layer, layer_weights *w) {
     const model_config *config = &l->source->config;
     const bool shared_experts = layer->has_experts && config->experts.layout == EXPERTS_SEPARATE;
+    const range kept = inner_of(l->share, layer);
     const projection_part gate_up[] = {
-        {shared_experts ? "mlp.shared_experts.gate_proj" : "mlp.gate_proj", layer->inner},
-        {shared_experts ? "mlp.shared_experts.up_proj" : "mlp.up_proj", layer->inner}};
+        {shared_experts ? "mlp.shared_experts.gate_proj" : "mlp.gate_proj", layer->inner, kept},
+        {shared_experts ? "mlp.shared_experts.up_proj" : "mlp.up_proj", layer->inner, kept}};
     const char *down = shared_experts ? "mlp.shared_experts.down_proj" : "mlp.down_proj";
     w->gate_up = load_projection(l, gate_up, COUNT(gate_up), config->hidden, config->mlp_bias);
-    w->down = load_linear(l, down, config->hidden, layer->inner, config->mlp_bias);
+    w->down = load_columns(l, down, config->hidden, layer->inner, kept, config->mlp_bias);
 }
 
 static void load_layer_norms(const loader *l, layer_weights *w) {
@@ -192,7 +226,8 @@ static void load_layer(const loader *l, int64_t index, layer_weights *w) {
     else
         load_attention(l, layer, layer->cache_owner == index, &w->attention);
     const int64_t value_size = config->latent.rank ? config->latent.value_size : layer->head_size;
-    w->output = load_linear(l, "self_attn.o_proj", config->hidden, config->q_heads * value_size, config->output_bias);
+    w->output = load_columns(l, "self_attn.o_proj", config->hidden, config->q_heads * value_size,
+                             scaled(l->share->q_heads, value_size), config->output_bias);
     if (layer->inner) load_mlp(l, layer, w);
     if (layer->has_experts) load_experts(l, &w->experts);
     if (!config->per_layer_size) return;
@@ -201,30 +236,42 @@ static void load_layer(const loader *l, int64_t index, layer_weights *w) {
     w->per_layer.output_norm = load_norm(l, "post_per_layer_input_norm", config->hidden);
 }
 
-/* Tied embeddings are held once: iop_gather_rows reads the packed head. A head that was saved anyway counts. */
-static void load_embeddings(const loader *l, model_weights *weights) {
+static void load_per_layer_embeddings(const loader *l, model_weights *weights) {
     const model_config *config = &l->source->config;
-    if (config->tied_embeddings && !checkpoint_has(l->source, "lm_head.weight")) {
-        weights->head = load_linear(l, "embed_tokens", config->vocabulary, config->hidden, false);
-        weights->embedding = weights->head.weight;
-    } else {
-        loader outermost = *l;
-        outermost.prefix[0] = '\0';
-        weights->head = load_linear(&outermost, "lm_head", config->vocabulary, config->hidden, false);
-        weights->embedding = load_table(l, "embed_tokens", config->vocabulary, config->hidden);
-    }
-    if (!config->per_layer_size) return;
-    const int64_t width = config->layer_count * config->per_layer_size;
-    weights->per_layer_embedding = load_table(l, "embed_tokens_per_layer", config->per_layer_vocabulary, width);
-    weights->per_layer_projection = load_linear(l, "per_layer_model_projection", width, config->hidden, false);
+    const projection_part own =
+        groups_of("per_layer_model_projection", config->layer_count, config->per_layer_size, l->share->layers);
+    const iop_tensor table = load_table(l, "embed_tokens_per_layer", config->per_layer_vocabulary, own.rows);
+    weights->per_layer_embedding = iop_tensor_slice(table, 1, own.kept.first, own.kept.count);
+    weights->per_layer_projection = load_part(l, own, config->hidden);
     weights->per_layer_norm = load_norm(l, "per_layer_projection_norm", config->per_layer_size);
 }
 
-bool weights_load(model_weights *weights, checkpoint *source, load_options options, arena *memory) {
+/* Tied embeddings are held once: iop_gather_rows reads the packed head, if this rank has all of it. A head that was
+ * saved anyway counts. */
+static void load_embeddings(const loader *l, model_weights *weights) {
+    const model_config *config = &l->source->config;
+    const bool tied = config->tied_embeddings && !checkpoint_has(l->source, "lm_head.weight");
+    const projection_part head = {tied ? "embed_tokens" : "lm_head", config->vocabulary, l->share->vocabulary};
+    loader of_head = *l;
+    if (!tied) of_head.prefix[0] = '\0';
+    if (head.kept.count > 0)
+        weights->head = load_part(&of_head, head, config->hidden);
+    else
+        checkpoint_skip(l->source, "lm_head.");
+    /* Layers with embeddings of their own derive them from the main one, on every stage of a pipeline. */
+    if (l->share->layers.first > 0 && !config->per_layer_size) return;
+    weights->embedding = tied && head.kept.count == config->vocabulary
+                             ? weights->head.weight
+                             : load_table(l, "embed_tokens", config->vocabulary, config->hidden);
+    if (config->per_layer_size) load_per_layer_embeddings(l, weights);
+}
+
+bool weights_load(model_weights *weights, checkpoint *source, const model_share *share, load_options options,
+                  arena *memory) {
     const model_config *config = &source->config;
     const bool multimodal = checkpoint_has(source, "model.language_model.embed_tokens.weight");
     const char *root = multimodal ? "model.language_model." : "model.";
-    loader l = {source, memory, options, ""};
+    loader l = {source, share, memory, options, ""};
     snprintf(l.prefix, sizeof l.prefix, "%s", root);
     const loader outside_layers = keeping_floats(&l);
     load_embeddings(&outside_layers, weights);
@@ -232,7 +279,7 @@ bool weights_load(model_weights *weights, checkpoint *source, load_options optio
     weights->layers = arena_host(memory, (size_t)config->layer_count, sizeof *weights->layers);
     for (int64_t i = 0; i < config->layer_count + config->draft_layers && !failed(memory->why); i++) {
         snprintf(l.prefix, sizeof l.prefix, "%slayers.%" PRId64 ".", root, i);
-        if (i < config->layer_count)
+        if (holds(share->layers, i))
             load_layer(&l, i, &weights->layers[i]);
         else
             checkpoint_skip(source, l.prefix);

@@ -1,4 +1,4 @@
-/* A model's weights, on the device and packed for its backend. What a model lacks is absent. */
+/* A model's weights, on the device and packed for its backend. What a model lacks, or another rank holds, is absent. */
 #ifndef GENERATE_WEIGHTS_H
 #define GENERATE_WEIGHTS_H
 
@@ -20,6 +20,7 @@ typedef struct latent_weights {
 typedef struct expert_weights {
     projection router, gate_up, down;
     iop_tensor selection_bias, expert_scale;
+    iop_tensor map;                                                     /* from all experts to this rank's */
     iop_tensor router_norm, input_norm, output_norm, dense_output_norm; /* Gemma's */
 } expert_weights;
 
@@ -48,6 +49,7 @@ typedef struct model_weights {
     projection head;
 } model_weights;
 
-bool weights_load(model_weights *weights, checkpoint *source, load_options options, arena *memory);
+bool weights_load(model_weights *weights, checkpoint *source, const model_share *share, load_options options,
+                  arena *memory);
 
 #endif
