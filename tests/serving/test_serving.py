@@ -5,7 +5,7 @@ import random
 import unittest
 from statistics import median
 
-from programs import MODELS, edit_json, run_on_plugin
+from programs import MODELS, edit_json, run, run_on_plugin
 from served import BACKEND, EFFORT, Request, ServingTest, random_requests
 
 FAMILIES = ["llama", "qwen3-moe", "gemma4-shared-kv", "gpt-oss", "deepseek-v3"]
@@ -121,6 +121,14 @@ class Features(DraftingTest):
     def test_a_window_holds_few_blocks(self):
         served = self.serve(MODELS / "gpt-oss", [Request([1] * 600, 41)], "--chunk", 16)
         self.assertEqual((served.count("blocks used"), served.count("window blocks")), (40, 2))
+
+    def test_fast_prefill_skips_the_layers_that_share_a_cache(self):
+        """Of 6 layers 2 share one, and of 5 chunks only the last has a wanted row."""
+        prompt = [MODELS / "gemma4-shared-kv", "--tokens", "1,2,3,4,5,6,7,8,9,10", "--chunk", 2, "--max-new", 1]
+        for options, calls in [([], 4 * 5 + 2), (["--plain-prefill"], 6 * 5)]:
+            profile = run("iop-generate", *prompt, *options, variables={"IOP_PROFILE": "1"}).stderr
+            rows = [line.split() for line in profile.splitlines() if line.startswith("attention ")]
+            self.assertEqual(sum(int(row[2]) for row in rows), calls)
 
     def test_a_drafter_that_is_always_right(self):
         """Its own cache must follow the main one through shared prefixes and copies."""
