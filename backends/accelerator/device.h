@@ -57,7 +57,7 @@ iop_status acc_copy_and_wait(acc_device *device, void *destination, const void *
                              void *stream);
 
 /* Hold staging_lock from taking a buffer until its last use. Sending queues its first bytes to the device. */
-iop_status acc_take_staging(acc_device *device, size_t bytes, acc_staging **staging);
+iop_status acc_take_staging(acc_device *device, size_t bytes, acc_staging **taken);
 iop_status acc_send_staging(acc_device *device, acc_staging *staging, void *destination, size_t bytes, void *stream);
 
 #endif

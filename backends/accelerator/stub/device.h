@@ -71,25 +71,25 @@ stub_task *stub_task_of(const char *name, stub_kernel *kernel, stub_task scalars
                  sizeof((iop_tensor[]){__VA_ARGS__}) / sizeof(iop_tensor))
 
 /* `kind` is an iop_copy_kind. */
-const char *stub_new_copy(void *to, const void *from, size_t bytes, int32_t kind, stub_task **task);
+const char *stub_new_copy(void *to, const void *from, size_t bytes, int32_t kind, stub_task **made);
 
 const char *stub_execute(stub_task *task);
 
 /* Takes the task, even if it fails. A NULL stream is the default one. */
-const char *stub_queue(void *stream, stub_task *task);
+const char *stub_queue(void *handle, stub_task *task);
 
-const char *stub_create_stream(void **stream);
-const char *stub_destroy_stream(void *stream);
+const char *stub_create_stream(void **handle);
+const char *stub_destroy_stream(void *handle);
 
 /* Runs what is queued, and reports the first task that failed since the last report. */
-const char *stub_wait_for_stream(void *stream);
+const char *stub_wait_for_stream(void *handle);
 void stub_run_all_streams(void);
 
-const char *stub_create_event(void **event);
-const char *stub_destroy_event(void *event);
-const char *stub_record_event(void *event, void *stream);
-const char *stub_wait_for_event(void *event);
-const char *stub_make_stream_wait(void *stream, void *event);
-const char *stub_event_seconds(void *event, double *seconds);
+const char *stub_create_event(void **handle);
+const char *stub_destroy_event(void *handle);
+const char *stub_record_event(void *handle, void *on);
+const char *stub_wait_for_event(void *handle);
+const char *stub_make_stream_wait(void *waiting, void *handle);
+const char *stub_event_seconds(void *handle, double *seconds);
 
 #endif

@@ -30,6 +30,7 @@ static int64_t take_best(const float *values, bool *taken, int64_t count) {
 
 static void exclude_groups(const stub_task *task, const float *preferences, int64_t experts, bool *excluded) {
     const int64_t groups = task->ints[GROUPS], size = experts / groups;
+    IOP_ASSUME(size >= 1);
     float ranks[MAX_EXPERTS] = {0};
     bool seen[MAX_EXPERTS] = {0}, kept[MAX_EXPERTS] = {0};
     for (int64_t group = 0; group < groups; group++) {

@@ -260,8 +260,8 @@ int iop_xpu_prefill(void *stream, const iop_xpu_attention *a) {
             a->most_queries, a->most_keys, a->q.shape[1], size, a->k.shape[1], nullptr, both_sides(a->q_starts),
             both_sides(a->kv_starts), {}, {}, a->causal != 0, false, tokens_then_heads, running_totals, nullptr,
             nullptr, nullptr, nullptr, -1, paged ? k : nullptr, paged ? v : nullptr, nullptr, nullptr,
-            paged ? a->k.shape[2] : 0, a->block_table.shape[1], a->most_queries, as<int>(&a->block_table),
-            a->scale * std::sqrt(static_cast<float>(size)), -1, -1, nullptr, false);
+            paged ? a->k.shape[2] : -1, paged ? a->block_table.shape[1] : -1, paged ? a->most_queries : -1,
+            as<int>(&a->block_table), a->scale * std::sqrt(static_cast<float>(size)), -1, -1, nullptr, false);
     });
 }
 
@@ -272,8 +272,8 @@ int iop_xpu_decode(void *stream, const iop_xpu_attention *a) {
         using Sum = std::conditional_t<std::is_same_v<T, float16>, float16, tfloat32>;
         return xfa::paged_attention_xft<T, T, T, Local, Sum, Sum, float, int, false, 0>(
             context, like(q, &a->out), q, nullptr, nullptr, like(q, &a->k), like(q, &a->v), a->k.shape[1], a->scale,
-            as<int>(&a->block_table), both_sides(a->kv_lens), {nullptr, 0, nullptr}, a->k.shape[2], a->most_keys,
-            nullptr, a->kv_lens.count, a->q.shape[1], a->q.shape[2], a->block_table.shape[1], nullptr, nullptr, nullptr,
-            nullptr, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr, a->out.shape[2]);
+            as<int>(&a->block_table), both_sides(a->kv_lens), {}, a->k.shape[2], a->most_keys, nullptr,
+            a->kv_lens.count, a->q.shape[1], a->q.shape[2], a->block_table.shape[1], nullptr, nullptr, nullptr, nullptr,
+            nullptr, nullptr, nullptr, nullptr, nullptr, nullptr, -1);
     });
 }
