@@ -69,6 +69,16 @@ static iop_tensor poisoned(arena *memory, iop_tensor like) {
     return output;
 }
 
+static bool check_output_size(const case_file *file, const char *name, const iop_tensor *output, problem *why) {
+    const stored_tensor *expected = case_tensor(file, CASE_OUTPUT_PREFIX, name);
+    double values = 1;
+    for (int32_t axis = 0; axis < output->rank; axis++)
+        values *= (double)output->shape[axis];
+    return values <= CASE_MAX_OUTPUT_VALUES || (expected && values <= (double)tensor_elements(&expected->view)) ||
+           FAIL(why, "%s would be %s, more than 2^30 values that the file does not hold", name,
+                describe_shape(output).text);
+}
+
 static void add_outputs(const case_file *file, arena *memory, const call *c) {
     if (!succeeded(memory->why, iop_operator_describe_outputs(memory->ctx, c->op, c->args))) return;
     const iop_arg *arg;
@@ -78,7 +88,8 @@ static void add_outputs(const case_file *file, arena *memory, const call *c) {
         if ((arg->flags & IOP_ARG_OPTIONAL) && !case_tensor(file, CASE_OUTPUT_PREFIX, arg->name)) {
             drop_if_unneeded(memory->ctx, c, output);
         }
-        if (output->dtype != IOP_DTYPE_NONE) *output = poisoned(memory, *output);
+        if (output->dtype != IOP_DTYPE_NONE && check_output_size(file, arg->name, output, memory->why))
+            *output = poisoned(memory, *output);
     }
 }
 

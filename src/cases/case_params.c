@@ -81,9 +81,20 @@ static bool read_rope_params(const cJSON *params, iop_rope_config *config, probl
            json_refuse(why, "max_positions", max_positions, "a whole number");
 }
 
+/* A few bytes of a file must not ask for minutes of work. */
+static bool check_table_size(const cJSON *settings, const iop_rope_config *config, problem *why) {
+    const cJSON *text = iop_json_member(settings, "text_config");
+    const cJSON *length = iop_json_member(text ? text : settings, "max_position_embeddings");
+    const double rows = config->max_positions ? (double)config->max_positions : cJSON_GetNumberValue(length);
+    return !(rows * (double)config->head_size > CASE_MAX_TABLE_VALUES) ||
+           FAIL(why, "%s is %.0f, which makes a rotary table of more than 2^28 values",
+                config->max_positions ? "max_positions" : "max_position_embeddings", rows);
+}
+
 static bool set_rope_table(const cJSON *params, arena *memory, const call *c) {
     iop_rope_config config = {.head_size = rotated_head_size(c)};
     if (!read_rope_params(params, &config, memory->why)) return false;
+    if (!check_table_size(iop_json_member(params, "config"), &config, memory->why)) return false;
     if (call_tensor(c, "cos_sin_table")) return FAIL(memory->why, "both config and in.cos_sin_table, expected one");
     char *json = iop_json_print(iop_json_member(params, "config"));
     if (!json) return FAIL(memory->why, "out of memory");

@@ -7,6 +7,10 @@
 #include "format.h"
 #include "safetensors.h"
 
+/* Of what a replay makes although the file does not hold it. */
+#define CASE_MAX_TABLE_VALUES 0x1p28
+#define CASE_MAX_OUTPUT_VALUES 0x1p30
+
 typedef struct case_file {
     safetensors stored;
     const char *op;

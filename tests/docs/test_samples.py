@@ -49,7 +49,9 @@ class Samples(unittest.TestCase):
         for entry in ROOT.iterdir():
             if not entry.name.startswith((".", "build")):
                 (folder / entry.name).symlink_to(entry)
-        (folder / "build").symlink_to(BUILD)
+        (folder / "build").mkdir()
+        for preset in ["release", "host"]:
+            (folder / "build" / preset).symlink_to(BUILD)
         self.run_in(folder, "bash", "-e", "-o", "pipefail", "-c", sample.text)
 
     def check(self, sample):

@@ -200,10 +200,25 @@ class Check(ProgramTest):
 
     def test_limits_on_nesting_and_size(self):
         case, path = load_case("rms_norm/tiny"), self.folder / "case.safetensors"
-        case.metadata["params"] = '{"eps": ' + "[" * 100000 + "]" * 100000 + "}"
-        self.assert_exit(run("inferop", "check", case.save(path)), 2, "params: invalid JSON at line 1, column 1008")
+        case.metadata["params"] = '{"eps": ' + "[" * 100 + "]" * 100 + "}"
+        self.assert_exit(run("inferop", "check", case.save(path)), 2, "params: ", "64")
+        case.metadata["params"] = "[" * 100000
+        self.assert_exit(run("inferop", "check", case.save(path)), 2, "params: ")
         case.metadata["params"] = json.dumps(dict.fromkeys(map(str, range(257))))
         self.assert_exit(run("inferop", "check", case.save(path)), 2, "257 members, expected at most 256")
+
+    def test_a_small_file_cannot_ask_for_huge_tensors(self):
+        rope = load_case("rope/standard")
+        params = json.loads(rope.metadata["params"])
+        rope.metadata["params"] = json.dumps(params | {"max_positions": 2**27})
+        self.assert_exit(self.check(rope), 1, "max_positions is 134217728", "2^28 values")
+        rope.metadata["params"] = json.dumps({"config": {"text_config": {"max_position_embeddings": 2**24}}})
+        self.assert_exit(self.check(rope), 1, "max_position_embeddings is 16777216")
+        column = Tensor.of("F32", [40000, 1], [0] * 40000)
+        product = Safetensors(
+            {"in.x": column, "in.weight": column, "out.out": column}, {"op": "linear", "tolerance": "0"}
+        )
+        self.assert_exit(self.check(product), 1, "out would be [40000, 40000]")
 
 
 if __name__ == "__main__":
