@@ -63,7 +63,8 @@ def segments(elf: bytes) -> Iterator[tuple[int, int, int, int]]:
 def find_traps(program: Path, extended: bool) -> Iterator[tuple[int, int, str]]:
     """The kind, offset in the file and name of each."""
     text = output_of("objdump", "--disassemble", "--no-show-raw-insn", program)
-    found = [(TRAP_FUNCTION, *match) for match in re.findall(r"^([0-9a-f]+) <(iop_uk_\w+)>:$", text, re.M)]
+    functions = re.findall(r"^([0-9a-f]+) <(iop_uk_\w+)>:$", text, re.M)
+    found = [(TRAP_FUNCTION, address, name) for address, name in functions]
     if extended:
         for address, name in re.findall(r"^ +([0-9a-f]+):\t(cpuid|xgetbv) *$", text, re.M):
             found.append((TRAP_CPUID if name == "cpuid" else TRAP_XGETBV, address, name))
