@@ -65,9 +65,11 @@ def test_a_compiled_step_with_packed_weights_views_and_any_number_of_tokens():
         paged = {"k_cache": cache[0], "v_cache": cache[1], "block_table": starts[:1, None], "kv_lens": starts[1:]}
         return torch.ops.inferop.attention(q, starts, causal=True, **paged) * 2
 
-    compiled = torch.compile(step, fullgraph=True, dynamic=True)
+    compiled = torch.compile(step, fullgraph=True)
     for tokens in (5, 11):
         inputs = torch.randn(tokens, 32), torch.arange(tokens), torch.tensor([0, tokens])
+        for tensor in inputs[:2]:
+            torch._dynamo.mark_dynamic(tensor, 0)
         caches = torch.zeros(2, 1, 16, 1, 8), torch.zeros(2, 1, 16, 1, 8)
         with torch.compiler.set_stance("default" if tokens == 5 else "fail_on_recompile"):
             assert compiled(*inputs, caches[0]).equal(step(*inputs, caches[1]))
