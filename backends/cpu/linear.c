@@ -26,7 +26,7 @@ static inline void start_job(const iop_call *call, linear_job *j) {
     j->a = a;
     j->weight = iop_weight_of(&a->weight);
     j->method = iop_gemm_method_for(cpu, j->weight, (iop_gemm_input){a->x.dtype, a->activations}, rows);
-    j->shared_bytes = iop_min(rows * row_bytes, iop_max(BATCH_BYTES, iop_min(rows, LEAST_BATCH_ROWS) * row_bytes));
+    j->shared_bytes = row_bytes ? iop_batch_size(rows, row_bytes, BATCH_BYTES, LEAST_BATCH_ROWS) : 0;
     j->batch_rows = row_bytes && iop_takes_engine(j->method) ? j->shared_bytes / row_bytes : rows;
 }
 

@@ -66,12 +66,6 @@ static const iop_word_engine *engine_of(const mixture *m, const stage *s) {
     return s->choice.least_rows == INT64_MAX ? NULL : iop_engine_of(iop_cpu_of(m->call), s->choice.method);
 }
 
-/* The size of all rows, but no more than `most`, unless the least rows need it. */
-static int64_t bound(int64_t rows, int64_t row_size, int64_t most, int64_t least_rows) {
-    const double size = (double)row_size;
-    return (int64_t)fmin((double)rows * size, fmax((double)most, fmin(0x1p56, (double)least_rows * size)));
-}
-
 static mixture start_mixture(const iop_call *call) {
     const iop_moe_experts_args *a = call->args;
     mixture m = {.call = call,
@@ -88,9 +82,9 @@ static mixture start_mixture(const iop_call *call) {
     /* The sizes below are bounds that never fall as a size of the call grows. */
     const int64_t width = m.hidden + m.inner, all_pairs = a->x.shape[0] * m.top_k;
     const int64_t pairs = iop_min(all_pairs, iop_max(INT64_C(1) << 16, m.top_k));
-    const int64_t floats = bound(all_pairs, width, BATCH_FLOATS, m.top_k);
+    const int64_t floats = iop_batch_size(all_pairs, width, BATCH_FLOATS, m.top_k);
     const int64_t row_bytes = iop_operand_row_bytes(iop_cpu_of(call), iop_max(m.hidden, m.inner));
-    const int64_t operand_bytes = bound(pairs, row_bytes, BATCH_OPERAND_BYTES, m.top_k);
+    const int64_t operand_bytes = iop_batch_size(pairs, row_bytes, BATCH_OPERAND_BYTES, m.top_k);
     m.batch_tokens = iop_min(row_bytes ? operand_bytes / row_bytes : pairs, floats / width) / m.top_k;
     iop_arena shared = {call->workspace, 0};
     m.expert_ends = iop_take(&shared, m.down.weight->matrices, sizeof(int64_t));

@@ -3,6 +3,11 @@
 #define TASKS_PER_THREAD 8
 #define WORTHWHILE_TASK_BYTES (16 * IOP_LEAST_TASK_BYTES) /* enough for memory to reach its speed */
 
+int64_t iop_batch_size(int64_t rows, int64_t row_size, int64_t most, int64_t least_rows) {
+    const double size = (double)row_size;
+    return (int64_t)fmin((double)rows * size, fmax((double)most, fmin(0x1p56, (double)least_rows * size)));
+}
+
 double iop_product_work(const iop_weight *weight, int64_t matrices, int64_t rows) {
     return (double)(matrices * weight->rows * weight->columns) * fmax(2, (double)rows / IOP_PRODUCTS_PER_BYTE);
 }

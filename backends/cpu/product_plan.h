@@ -13,6 +13,9 @@ typedef struct iop_span {
     int64_t count;
 } iop_span;
 
+/* The size of all rows, but no more than `most`, unless the least rows need it. It never falls as an argument grows. */
+int64_t iop_batch_size(int64_t rows, int64_t row_size, int64_t most, int64_t least_rows);
+
 /* In the bytes of runner.h, for `rows` rows and this many of the weight's matrices. */
 double iop_product_work(const iop_weight *weight, int64_t matrices, int64_t rows);
 
