@@ -26,6 +26,7 @@ void *reserve_pages(size_t size) {
 }
 
 void open_pages(void *first, size_t size) {
+    if (size == 0) return; /* qemu refuses an empty range */
     const size_t lead = (uintptr_t)first % page_size();
     EXPECT(mprotect((char *)first - lead, lead + size, PROT_READ | PROT_WRITE) == 0, "cannot open %zu bytes", size);
 }
