@@ -16,7 +16,8 @@ from pathlib import Path
 from samples import PAGES, ROOT, Sample, samples_of
 
 BUILD = Path(os.environ["INFEROP_BUILD"]).resolve()
-COMPILERS = {"c": [os.environ.get("CC", "cc"), "-std=gnu11"], "cpp": [os.environ.get("CXX", "c++"), "-std=c++11"]}
+CC = os.environ.get("CC", "cc")
+COMPILERS = {"c": [CC, "-std=gnu11"], "cpp": ["clang++" if "clang" in CC else "c++", "-std=c++11"]}
 USUAL_HEADERS = ["inferop/inferop.h", "stdio.h", "stdlib.h", "string.h"]
 BUILDS_OR_INSTALLS = r"\b(cmake|cpack|ctest|pip3?|apt|apt-get|sudo)\b|\bscripts/"
 TESTED_ELSEWHERE = {"python": "tests/python"}
