@@ -52,7 +52,7 @@ typedef void iop_multiply_words_fn(const iop_word_product *product);
 /* A way to multiply one kind of word, and how the drivers should cut their work for it. A task is a block of c. It goes
  * through the depth in slices; in each, one strip of b after another meets all the block's rows in one call. */
 typedef struct iop_word_engine {
-    iop_multiply_words_fn *multiply; /* NULL if the CPU has no such product; nothing else is then read */
+    iop_multiply_words_fn *multiply; /* NULL, and all the rest zero, if the CPU has no such product */
     iop_word_session_fn *begin;      /* both may be NULL */
     iop_word_session_fn *end;
     const char *name;             /* ends the names of the operators' kernels that use it */

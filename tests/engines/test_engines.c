@@ -169,11 +169,57 @@ static void mixed_attention_matches_reference(const test_env *env) {
     check_and_free(env, &pairs, &call, MATCH_TOLERANCE);
 }
 
+static void a_nan_scale_reaches_only_those_who_see_it(const test_env *env) {
+    enum { TOKENS = 20, SIZE = 12 };
+    const iop_word_engine pairs = engine_of(env, false);
+    test_call call;
+    call_init(&call, "attention", 1);
+    call.tolerance = dtype_tolerance(IOP_BF16);
+    iop_attention_args *a = &call.args.attention;
+    a->q = bell_tensor(&call, IOP_BF16, SHAPE(TOKENS, 1, SIZE), 1);
+    a->k_cache = bell_tensor(&call, IOP_BF16, SHAPE(1, TOKENS, 1, SIZE), 1);
+    a->v_cache = integer_tensor(&call, IOP_I8, SHAPE(1, TOKENS, 1, SIZE), -127, 127);
+    a->v_scale = uniform_tensor(&call, IOP_F32, SHAPE(1, TOKENS, 1), 0.01, 0.02);
+    iop_set_float(&a->v_scale, iop_row_offset(&a->v_scale, TOKENS / 2), NAN);
+    a->block_table = integer_tensor(&call, IOP_I32, SHAPE(1, 1), 0, 0);
+    a->q_starts = index_list(&call, (const int64_t[]){0, TOKENS}, 2);
+    a->kv_lens = index_list(&call, (const int64_t[]){TOKENS}, 1);
+    a->causal = 1;
+    a->out = blank_tensor(&call, IOP_BF16, SHAPE(TOKENS, 1, SIZE));
+    check_and_free(env, &pairs, &call, MATCH_TOLERANCE);
+}
+
+/* Two unequal batches of tokens, and a head deeper than one pass over w_uk. */
+static void long_preprocess_matches_reference(const test_env *env) {
+    enum { TOKENS = 301, HIDDEN = 24, HEADS = 2, PLAIN = 140, LATENT = 20, ROTARY = 8 };
+    const iop_word_engine pairs = engine_of(env, false);
+    test_call call;
+    call_init(&call, "mla_preprocess", 1);
+    call.tolerance = dtype_tolerance(IOP_BF16);
+    iop_mla_preprocess_args *a = &call.args.mla_preprocess;
+    a->x = bell_tensor(&call, IOP_BF16, SHAPE(TOKENS, HIDDEN), 1);
+    a->w_down = bell_tensor(&call, IOP_BF16, SHAPE(LATENT + ROTARY, HIDDEN), 1 / sqrt(HIDDEN));
+    a->w_up = bell_tensor(&call, IOP_BF16, SHAPE(HEADS * (PLAIN + ROTARY), HIDDEN), 1 / sqrt(HIDDEN));
+    a->w_uk = bell_tensor(&call, IOP_BF16, SHAPE(HEADS, PLAIN, LATENT), 1 / sqrt(PLAIN));
+    a->kv_norm = uniform_tensor(&call, IOP_F32, SHAPE(LATENT), 0.5, 1.5);
+    a->cos = uniform_tensor(&call, IOP_BF16, SHAPE(TOKENS, ROTARY), -1, 1);
+    a->sin = uniform_tensor(&call, IOP_BF16, SHAPE(TOKENS, ROTARY), -1, 1);
+    a->slots = distinct_slots(&call, TOKENS, TOKENS);
+    a->latent_cache = blank_tensor(&call, IOP_BF16, SHAPE(1, TOKENS, LATENT));
+    a->rope_cache = blank_tensor(&call, IOP_BF16, SHAPE(1, TOKENS, ROTARY));
+    a->q_latent = blank_tensor(&call, IOP_BF16, SHAPE(TOKENS, HEADS, LATENT));
+    a->q_rope = blank_tensor(&call, IOP_BF16, SHAPE(TOKENS, HEADS, ROTARY));
+    a->eps = 1e-6;
+    check_and_free(env, &pairs, &call, MATCH_TOLERANCE);
+}
+
 int main(int argc, char **argv) {
     ADD_TEST_FOR_EACH(every_type_matches_reference, ON_CPU_LEVELS, operators);
     ADD_TEST(large_products_are_exact, ON_CPU_LEVELS);
     ADD_TEST(scaled_quads_are_exact, ON_CPU_LEVELS);
     ADD_TEST(uneven_experts_match_reference, ON_CPU_LEVELS);
     ADD_TEST(mixed_attention_matches_reference, ON_CPU_LEVELS);
+    ADD_TEST(a_nan_scale_reaches_only_those_who_see_it, ON_CPU_LEVELS);
+    ADD_TEST(long_preprocess_matches_reference, ON_CPU_LEVELS);
     return suite_run(argc, argv);
 }
