@@ -38,21 +38,21 @@ INLINE float power_under(int64_t bit) {
     return (float)(1 << (23 - bit));
 }
 
-#define NIBBLE_PLACES 4 /* in the low half of a word; the high half is shifted there */
+#define NIBBLE_PLACES 4 /* at most. Each takes three registers, and the later nibbles are shifted to them. */
 
 /* What a group of steps shares. */
 typedef struct group_factors {
     vector scales; /* of the values that decode_line gives */
     vector offsets[NIBBLE_PLACES];
+    int64_t places;
 } group_factors;
 
-INLINE group_factors load_group(int32_t format, const iop_code_panel *b, int64_t group) {
-    group_factors g = {.scales = load_scales(format, b, group)};
+INLINE group_factors load_group(int32_t format, const iop_code_panel *b, int64_t group, int64_t places) {
+    group_factors g = {.scales = load_scales(format, b, group), .places = places};
     if (format == IOP_FORMAT_FP8) g.scales *= 256;
     if (format != IOP_FORMAT_INT4) return g;
     const vector negated_zeros = load_negated_zeros(b, group, 0);
-    UNROLL for (int64_t place = 0; place < NIBBLE_PLACES; place++) g.offsets[place] =
-        negated_zeros - power_under(4 * place);
+    UNROLL for (int64_t place = 0; place < places; place++) g.offsets[place] = negated_zeros - power_under(4 * place);
     return g;
 }
 
@@ -81,8 +81,9 @@ INLINE vector decode_line(int32_t format, const uint8_t *quarter, int64_t k, con
         static const float doubled[LANES] = {IOP_DOUBLED_E2M1};
         return _mm512_permutexvar_ps(k ? _mm512_srli_epi32(words, (unsigned)(4 * k)) : words, _mm512_loadu_ps(doubled));
     }
-    const __m512i half = k < NIBBLE_PLACES ? words : _mm512_srli_epi32(words, 16);
-    return lift_code(half, k % NIBBLE_PLACES * 4, 15, 0) + g->offsets[k % NIBBLE_PLACES];
+    const int64_t place = k % g->places;
+    const __m512i shifted = k == place ? words : _mm512_srli_epi32(words, (unsigned)(4 * (k - place)));
+    return lift_code(shifted, 4 * place, 15, 0) + g->offsets[place];
 }
 
 #endif

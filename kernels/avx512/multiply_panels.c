@@ -20,13 +20,14 @@ INLINE void add_planar_round(int32_t dtype, int64_t rows, int64_t width, panel_w
     UNROLL for (int64_t k = 0; k < IOP_PANEL_DEPTH; k++) {
         vector b[WIDEST_TILE];
         UNROLL for (int64_t i = 0; i < width; i++) {
-            const char *from = walk->b[i] + k / 2 * walk->plane_bytes + k % 2 * row_bytes;
+            const char *from = walk->b[i] + k % 2 * row_bytes;
             if (k % 2 * row_bytes % LINE_BYTES == 0) prefetch(from, BYTES_IN_FLIGHT / (2 * IOP_PANEL_PLANES));
             b[i] = load_16(dtype, from, LANES);
         }
         add_products(rows, width, &walk->a, k * 4, b, sums);
+        if (k % 2 && k + 1 < IOP_PANEL_DEPTH) advance_panels(width, walk, walk->plane_bytes);
     }
-    finish_round(rows, width, walk, IOP_PANEL_DEPTH * 4, 2 * row_bytes);
+    finish_round(rows, width, walk, IOP_PANEL_DEPTH * 4, 2 * row_bytes - (IOP_PANEL_PLANES - 1) * walk->plane_bytes);
 }
 
 INLINE void add_round(int32_t kind, int64_t rows, int64_t width, panel_walk *walk, tile_sums sums) {

@@ -30,7 +30,7 @@ INLINE void add_listed_row(int32_t dtype, int64_t rows, int64_t width, const flo
         b[i] = two.low;
         b[i + 1] = two.high;
     }
-    const row_walk scores = start_rows(rows, a, SCORE_ROW_BYTES);
+    row_walk scores = start_rows(rows, a, SCORE_ROW_BYTES);
     add_products(rows, width, &scores, 0, b, sums);
 }
 
@@ -68,7 +68,7 @@ static void run_listed_tiles(const iop_product *p, int64_t rows, listed_job *job
     static void (*const tiles[][TILE_WIDTHS][TALL_ROWS])(listed_job *) = {
         {TILES(rows_f32)}, {TILES(rows_f16)}, {TILES(rows_bf16)}, {TILES(rows_fp8)}, {TILES(rows_i8)}};
     int64_t vectors = p->columns / LANES;
-    for (int order = rows <= SHORT_ROWS ? 2 : 1; vectors > 0; order--) {
+    for (int order = rows <= SHORT_ROWS ? 2 : 1; order >= 0 && vectors > 0; order--) {
         job->tiles = vectors >> order;
         vectors -= job->tiles << order;
         if (job->tiles) tiles[p->b_dtype - IOP_F32][order][rows - 1](job);

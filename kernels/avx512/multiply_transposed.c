@@ -24,9 +24,11 @@ typedef vector dot_sums[SHORT_ROWS][DOT_COLUMNS];
 
 INLINE void add_sixteens(int64_t rows, row_walk *a, int64_t offset, const vector b[DOT_COLUMNS], dot_sums sums) {
     UNROLL for (int64_t row = 0; row < rows; row++) {
-        vector values = load_16(IOP_F32, in_row(a, row, offset), LANES);
-        KEEP(values); /* or it is loaded again for each column */
-        UNROLL for (int i = 0; i < DOT_COLUMNS; i++) sums[row][i] = fused(values, b[i], sums[row][i]);
+        const vector values = load_16(IOP_F32, in_row(a, row, offset), LANES);
+        UNROLL for (int i = 0; i < DOT_COLUMNS; i++) {
+            sums[row][i] = fused(values, b[i], sums[row][i]);
+            KEEP_APART(sums[row][i], values, b[i]);
+        }
     }
 }
 

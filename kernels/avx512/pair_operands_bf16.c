@@ -75,7 +75,7 @@ INLINE __m512i pair_lines(int32_t format, vector even, vector odd) {
 
 INLINE void pair_codes(int32_t format, iop_code_panel b, int64_t steps, char *line, iop_prefetcher *prefetcher) {
     for (iop_step_span span = {0}; iop_next_span(&b, steps, IOP_FLOAT_SPAN_STEPS, &span);) {
-        const group_factors g = load_group(format, &b, span.group);
+        const group_factors g = load_group(format, &b, span.group, NIBBLE_PLACES);
         for (int64_t step = span.first; step < span.end; step++) {
             iop_prefetch_turn(prefetcher);
             const uint8_t *quarter = b.codes + step * iop_quarter_bytes(format);

@@ -28,12 +28,16 @@ typedef struct panel_walk {
 /* Adds the next round's products, and moves the walk on. */
 INLINE void add_round(int32_t kind, int64_t rows, int64_t width, panel_walk *walk, tile_sums sums);
 
-INLINE void finish_round(int64_t rows, int64_t width, panel_walk *walk, int64_t a_bytes, int64_t b_bytes) {
-    advance_rows(rows, &walk->a, a_bytes);
+INLINE void advance_panels(int64_t width, panel_walk *walk, int64_t bytes) {
     UNROLL for (int64_t i = 0; i < width; i++) {
-        walk->b[i] += b_bytes;
+        walk->b[i] += bytes;
         OPAQUE(walk->b[i]);
     }
+}
+
+INLINE void finish_round(int64_t rows, int64_t width, panel_walk *walk, int64_t a_bytes, int64_t b_bytes) {
+    advance_rows(rows, &walk->a, a_bytes);
+    advance_panels(width, walk, b_bytes);
 }
 
 /* A line of a paired panel. */

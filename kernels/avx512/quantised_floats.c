@@ -9,7 +9,7 @@ INLINE void decode_panel(int32_t format, iop_code_panel b, int64_t steps, iop_pa
     float *round = to.data;
     to.paired = false;
     for (iop_step_span span = {0}; iop_next_span(&b, steps, IOP_FLOAT_SPAN_STEPS, &span);) {
-        const group_factors g = load_group(format, &b, span.group);
+        const group_factors g = load_group(format, &b, span.group, NIBBLE_PLACES);
         for (int64_t step = span.first; step < span.end; step++) {
             const uint8_t *quarter = b.codes + step * iop_quarter_bytes(format);
             for (int plane = 0; plane < IOP_PANEL_PLANES; plane++, quarter += b.plane_bytes, round += IOP_PANEL_STEP) {
@@ -35,17 +35,17 @@ typedef struct float_job {
 INLINE void add_step(int32_t format, int64_t rows, const group_factors *g, code_walk *walk, row_walk *a,
                      vector sums[][CHAINS]) {
     UNROLL for (int64_t plane = 0; plane < IOP_PANEL_PLANES; plane++) {
-        prefetch_quarter(format, walk, plane);
+        prefetch_quarter(format, walk, 0);
         UNROLL for (int64_t k = 0; k < IOP_QUARTER_DEPTH; k++) {
-            const vector values = decode_line(format, walk->codes + plane * walk->plane_bytes, k, g);
+            const vector values = decode_line(format, walk->codes, k, g);
             UNROLL for (int64_t row = 0; row < rows; row++) {
                 const float *x = in_row(a, row, (plane * IOP_QUARTER_DEPTH + k) * 4);
                 sums[row][k % CHAINS] = fused(values, splat(*x), sums[row][k % CHAINS]);
-                KEEP(sums[row][k % CHAINS]);
+                KEEP_APART(sums[row][k % CHAINS], values, values);
             }
         }
+        finish_quarter(format, walk, plane);
     }
-    finish_step(format, walk);
     advance_rows(rows, a, IOP_STEP_DEPTH * 4);
 }
 
@@ -55,7 +55,7 @@ INLINE void float_tile(int32_t format, int64_t rows, int64_t width, float_job *j
     code_walk walk = job->walk;
     row_walk a = start_rows(rows, a_row(p, job->first_row), p->a_bytes);
     for (iop_step_span span = {0}; iop_next_span(&p->b, p->steps, IOP_FLOAT_SPAN_STEPS, &span);) {
-        const group_factors g = load_group(format, &p->b, span.group);
+        const group_factors g = load_group(format, &p->b, span.group, rows <= 2 ? NIBBLE_PLACES : 2);
         vector sums[FLOAT_TILE_ROWS][CHAINS];
         UNROLL for (int64_t i = 0; i < rows * CHAINS; i++) sums[i / CHAINS][i % CHAINS] = splat(0);
         int64_t left = span.end - span.first;

@@ -43,11 +43,13 @@ INLINE void store_sums(int64_t rows, int64_t width, tile_output to, tile_sums su
 }
 
 /* One row of b times each row's float at `offset`. */
-INLINE void add_products(int64_t rows, int64_t width, const row_walk *a, int64_t offset, const vector *b,
-                         tile_sums sums) {
+INLINE void add_products(int64_t rows, int64_t width, row_walk *a, int64_t offset, const vector *b, tile_sums sums) {
     UNROLL for (int64_t row = 0; row < rows; row++) {
         const vector factor = splat(*(const float *)in_row(a, row, offset));
-        UNROLL for (int64_t i = 0; i < width; i++) sums[row][i] = fused(factor, b[i], sums[row][i]);
+        UNROLL for (int64_t i = 0; i < width; i++) {
+            sums[row][i] = fused(factor, b[i], sums[row][i]);
+            KEEP_APART(sums[row][i], b[i], width > 1 ? factor : b[i]); /* a lone product broadcasts for itself */
+        }
     }
 }
 

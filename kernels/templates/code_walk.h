@@ -3,7 +3,7 @@
 #define IOP_KERNELS_TEMPLATES_CODE_WALK_H
 
 #include "quantised.h"
-#include "templates/basics.h"
+#include "templates/tiles.h"
 
 #define STREAM_AHEAD_BYTES 512
 
@@ -34,6 +34,16 @@ INLINE void prefetch_quarter(int32_t format, const code_walk *walk, int64_t plan
 INLINE void finish_step(int32_t format, code_walk *walk) {
     walk->codes += iop_quarter_bytes(format);
     walk->ahead += (uintptr_t)walk->ahead_step;
+}
+
+/* For a tile that has no registers for each plane's address: it reads and prefetches plane 0 only, and moves that. */
+INLINE void finish_quarter(int32_t format, code_walk *walk, int64_t plane) {
+    const int64_t bytes = plane + 1 < IOP_PANEL_PLANES ? walk->plane_bytes : -plane * walk->plane_bytes;
+    walk->codes += bytes;
+    walk->ahead += (uintptr_t)bytes;
+    if (plane + 1 == IOP_PANEL_PLANES) finish_step(format, walk);
+    OPAQUE(walk->codes);
+    OPAQUE(walk->ahead);
 }
 
 INLINE float *c_row(const iop_code_product *p, int64_t row) {

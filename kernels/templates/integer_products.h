@@ -23,6 +23,8 @@ typedef struct integer_job {
     int64_t steps;
     words sums[WIDE_ROWS][PARTS];
     _Alignas(64) float totals[NARROW_ROWS][IOP_PANEL_COLUMNS]; /* for 4 bits: a copy of c, with a constant stride */
+    panel_row scales;
+    panel_row zeros;
 } integer_job;
 
 /* Sets the job's sums, and moves its walk on. Few rows share the registers of many, to have enough independent sums. */
@@ -37,19 +39,19 @@ INLINE void wide_tile(int32_t format, int64_t rows, int64_t width, integer_job *
     int64_t left = job->steps;
     do {
         UNROLL for (int64_t plane = 0; plane < IOP_PANEL_PLANES; plane++) {
-            prefetch_quarter(format, &walk, plane);
+            prefetch_quarter(format, &walk, 0);
             UNROLL for (int64_t pair = 0; pair < IOP_QUARTER_DEPTH / 2; pair++) {
                 words b[PARTS];
                 UNROLL for (int64_t part = 0; part < PARTS; part++) b[part] =
-                    widen_codes(walk.codes + plane * walk.plane_bytes + (pair * PARTS + part) * 2 * LANES);
+                    widen_codes(walk.codes + (pair * PARTS + part) * 2 * LANES);
                 UNROLL for (int64_t i = 0; i < rows * PARTS; i++) {
                     words *sum = &sums[pair % chains * rows + i / PARTS][i % PARTS];
                     *sum = add_pairs(*sum, b[i % PARTS], splat_word(in_row(&a, i / PARTS, 16 * plane + 4 * pair)));
                     KEEP(*sum);
                 }
             }
+            finish_quarter(format, &walk, plane);
         }
-        finish_step(format, &walk);
         advance_rows(rows, &a, sizeof(iop_wide_step));
     } while (--left > 0);
     job->walk = walk;
@@ -108,20 +110,19 @@ INLINE void sum_wide(const iop_code_product *p) {
     }
 }
 
-INLINE void sum_narrow_step(int32_t format, int64_t rows, const code_walk *walk, const row_walk *a,
-                            words sums[][PARTS]) {
+INLINE void sum_narrow_step(int32_t format, int64_t rows, code_walk *walk, row_walk *a, words sums[][PARTS]) {
     UNROLL for (int64_t i = 0; i < rows * PARTS; i++) sums[i / PARTS][i % PARTS] = start_quads(in_row(a, i / PARTS, 0));
     UNROLL for (int64_t quad = 0; quad < 2 * IOP_PANEL_PLANES; quad++) {
-        if (quad % 2 == 0) prefetch_quarter(format, walk, quad / 2);
+        if (quad % 2 == 0) prefetch_quarter(format, walk, 0);
         words b[PARTS];
         UNROLL for (int64_t part = 0; part < PARTS; part++) b[part] =
-            nibbles_of(format, load_words(walk->codes + quad / 2 * walk->plane_bytes + part * 4 * LANES), quad % 2,
-                       IOP_DOUBLED_E2M1_MAX);
+            nibbles_of(format, load_words(walk->codes + part * 4 * LANES), quad % 2, IOP_DOUBLED_E2M1_MAX);
         UNROLL for (int64_t i = 0; i < rows * PARTS; i++) {
             words *sum = &sums[i / PARTS][i % PARTS];
             *sum = add_quads(*sum, b[i % PARTS], splat_word(in_row(a, i / PARTS, 4 * quad)));
             KEEP(*sum);
         }
+        if (quad % 2) finish_quarter(format, walk, quad / 2);
     }
 }
 
@@ -133,23 +134,23 @@ INLINE void narrow_tile(int32_t format, int64_t rows, int64_t width, integer_job
     const bool corrects = format == IOP_FORMAT_INT4 || !QUADS_REMOVE_OFFSET;
     code_walk walk = job->walk;
     row_walk a = start_rows(rows, a_row(p, job->first_row), p->a_bytes);
-    panel_row scales = {0}, zeros = {0};
     for (int64_t left = p->steps, group = 0, group_left = 0; left > 0; left--, group_left--) {
+        OPAQUE(job); /* leaves the totals and the scales in memory */
         words sums[NARROW_ROWS][PARTS];
         sum_narrow_step(format, rows, &walk, &a, sums);
         if (format == IOP_FORMAT_MXFP4 || group_left == 0) {
-            scales = load_scales(format, &p->b, group);
-            if (format == IOP_FORMAT_INT4) zeros = load_negated_zeros(&p->b, group, removed);
+            job->scales = load_scales(format, &p->b, group);
+            if (format == IOP_FORMAT_INT4) job->zeros = load_negated_zeros(&p->b, group, removed);
             group_left = group++ ? p->b.group_steps : p->b.first_group_steps;
         }
         UNROLL for (int64_t i = 0; i < rows * PARTS; i++) {
             const iop_narrow_step *x = in_row(&a, i / PARTS, 0);
-            const vector zero = format == IOP_FORMAT_INT4 ? part_of(zeros, i % PARTS) : splat(-IOP_DOUBLED_E2M1_MAX);
+            const vector zero =
+                format == IOP_FORMAT_INT4 ? part_of(job->zeros, i % PARTS) : splat(-IOP_DOUBLED_E2M1_MAX);
             vector sum = finish_quads(sums[i / PARTS][i % PARTS]);
             if (corrects) sum = fused(zero, splat(x->sum), sum);
-            add_scaled(job->totals[i / PARTS] + i % PARTS * LANES, sum, part_of(scales, i % PARTS), x->scale);
+            add_scaled(job->totals[i / PARTS] + i % PARTS * LANES, sum, part_of(job->scales, i % PARTS), x->scale);
         }
-        finish_step(format, &walk);
         advance_rows(rows, &a, sizeof(iop_narrow_step));
     }
     job->walk.ahead = walk.ahead;

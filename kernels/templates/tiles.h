@@ -1,5 +1,5 @@
 /* What register tiles in C share. Each shape of tile is a function of its own, so that the compiler has one loop at a
- * time to find registers for. scripts/estimate-kernels reads them by the names that they get here. */
+ * time to find registers for. bench/estimate_kernels.py reads them by the names that they get here. */
 #ifndef IOP_KERNELS_TEMPLATES_TILES_H
 #define IOP_KERNELS_TEMPLATES_TILES_H
 
@@ -25,12 +25,14 @@
 /* Hides an integer's or a pointer's value, so that the compiler makes no more registers out of it. */
 #define OPAQUE(scalar) __asm__("" : "+r"(scalar))
 
-/* Holds a sum in one register. Otherwise gcc regroups chains of integer sums, or copies them around each product. An
- * emulated build has no such registers. */
+/* These hold a sum in its register. Otherwise gcc regroups chains of integer sums, or writes a sum over an operand that
+ * has just had its last use, until the copies spill. An emulated build has no such registers. */
 #if defined(__AVX512F__) || defined(__AVXVNNI__)
 #define KEEP(sum) __asm__("" : "+v"(sum))
+#define KEEP_APART(sum, a, b) __asm__("" : "+v"(sum) : "v"(a), "v"(b))
 #else
 #define KEEP(sum) (void)(sum)
+#define KEEP_APART(sum, a, b) (void)(sum)
 #endif
 
 /* A place in each of a tile's rows. Three rows share a register, since an address can add once or twice the stride. */
@@ -45,7 +47,9 @@ INLINE row_walk start_rows(int64_t rows, const void *first, int64_t stride) {
     return walk;
 }
 
-INLINE const void *in_row(const row_walk *walk, int64_t row, int64_t offset) {
+/* With a stride that it can see, gcc gives each sum of stride and offset a register, and spills them. */
+INLINE const void *in_row(row_walk *walk, int64_t row, int64_t offset) {
+    if (row % 3 == 1 && !__builtin_constant_p(walk->stride)) OPAQUE(walk->stride);
     return walk->thirds[row / 3] + row % 3 * walk->stride + offset;
 }
 
