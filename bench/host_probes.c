@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "clock.h"
+#include "isa.h"
 #include "probe_loops.h"
 
 #define PEAK_STEPS 2000000
@@ -22,6 +23,8 @@ typedef struct variant {
     bool many_chains;
     bool widened_first;
     probe_pattern pattern; /* no streams: the C library's memcpy */
+    probe_dots_fn *dots;
+    uint32_t needs; /* features */
 } variant;
 
 static const variant variants[] = {
@@ -53,18 +56,57 @@ static const variant variants[] = {
     {PROBE_INTEGER_PEAK, .many_chains = true},
     {PROBE_INTEGER_PEAK, .widened_first = true},
     {PROBE_INTEGER_PEAK, .many_chains = true, .widened_first = true},
+#ifdef PROBE_WITH_AVXVNNI
+    {PROBE_INTEGER_PEAK, .dots = probe_avxvnni, .needs = IOP_FEATURE_AVX_VNNI},
+#endif
+#ifdef PROBE_WITH_AVX512_VNNI
+    {PROBE_INTEGER_PEAK, .dots = probe_avx512_vnni, .needs = IOP_FEATURE_AVX512_VNNI},
+#endif
+#ifdef PROBE_WITH_AVX512_BF16
+    {PROBE_BF16_PEAK, .dots = probe_avx512_bf16, .needs = IOP_FEATURE_AVX512_BF16},
+#endif
+#ifdef PROBE_WITH_AMX
+    {PROBE_BF16_PEAK, .dots = probe_amx_bf16, .needs = IOP_FEATURE_AMX},
+    {PROBE_INTEGER_PEAK, .dots = probe_amx_int8, .needs = IOP_FEATURE_AMX},
+#endif
+#ifdef PROBE_WITH_NEON_DOTPROD
+    {PROBE_INTEGER_PEAK, .dots = probe_neon_dotprod, .needs = IOP_FEATURE_NEON_DOTPROD},
+#endif
+#ifdef PROBE_WITH_NEON_I8MM
+    {PROBE_INTEGER_PEAK, .dots = probe_neon_i8mm, .needs = IOP_FEATURE_NEON_I8MM},
+#endif
+#ifdef PROBE_WITH_NEON_BF16
+    {PROBE_BF16_PEAK, .dots = probe_neon_bf16, .needs = IOP_FEATURE_NEON_BF16},
+#endif
 };
 
-/* No kernel is wider than AVX2. Choosing narrower ones does not lower what the machine can do. */
+/* Found once, before any threads start: under a hypervisor CPUID takes microseconds. */
+static uint32_t usable_features(void) {
+    static uint32_t features;
+    static bool known;
+    if (known) return features;
+    features = iop_cpu_features();
+    if ((features & IOP_FEATURE_AMX) && iop_request_tiles() != 0) features &= ~(uint32_t)IOP_FEATURE_AMX;
+    known = true;
+    return features;
+}
+
+/* Choosing narrower kernels does not lower what the machine can do. */
 static const probe_loops *widest_loops(void) {
-#if defined(__x86_64__)
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return &probe_loops_avx2;
+#ifdef PROBE_WITH_AVX512
+    if (usable_features() & IOP_FEATURE_AVX512) return &probe_loops_avx512;
+#endif
+#ifdef PROBE_WITH_AVX2
+    if (usable_features() & IOP_FEATURE_AVX2) return &probe_loops_avx2;
+#endif
+#ifdef PROBE_WITH_NEON
+    if (usable_features() & IOP_FEATURE_NEON) return &probe_loops_neon;
 #endif
     return &probe_loops_generic;
 }
 
 const char *host_probes_isa(void) {
-    return widest_loops()->isa;
+    return usable_features() & IOP_FEATURE_AMX ? "amx" : widest_loops()->isa;
 }
 
 static void copy_with_libc(char *destination, const char *source, size_t bytes, probe_pattern pattern) {
@@ -82,6 +124,7 @@ static size_t walked_bytes(size_t available, size_t streams) {
 
 /* One thread's work; returns its bytes or operations. */
 static double run_share(const variant *v, char *memory, size_t share, size_t passes) {
+    if (v->dots) return v->dots(PEAK_STEPS / 2);
     const probe_loops *loops = widest_loops();
     if (v->kind == PROBE_PEAK) return loops->multiply_add(PEAK_STEPS, v->many_chains);
     if (v->kind == PROBE_INTEGER_PEAK)
@@ -117,9 +160,12 @@ static double run_variant(const probes *all, const variant *v, size_t footprint)
 }
 
 int host_probes_run(const probes *all, probe_kind kind, size_t footprint, double rates[PROBE_MAX_VARIANTS]) {
+    const uint32_t features = usable_features();
     int count = 0;
     for (size_t i = 0; i < COUNT(variants); i++) {
-        if (variants[i].kind == kind) rates[count++] = run_variant(all, &variants[i], footprint);
+        const variant *v = &variants[i];
+        const bool wanted = v->kind == kind || (v->kind == PROBE_PEAK && kind == PROBE_BF16_PEAK);
+        if (wanted && iop_has_all(features, v->needs)) rates[count++] = run_variant(all, v, footprint);
     }
     return count;
 }

@@ -2,9 +2,13 @@
 
 #if defined(__SSE2__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
-#if defined(__AVX2__)
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX2__)
 #define VECTOR_BYTES 32
 #else
 #define VECTOR_BYTES 16
@@ -13,17 +17,23 @@
 #define LINE_BYTES 64
 #define STEP_VECTORS (PROBE_STEP_BYTES / VECTOR_BYTES)
 #define FEW_CHAINS 10
-#define MANY_CHAINS 14 /* with the two operands, all 16 registers */
 #define FEW_INTEGER_CHAINS 8
+#if defined(__AVX512F__) || defined(__aarch64__)
+#define MANY_CHAINS 24
+#define MANY_INTEGER_CHAINS 24
+#else
+#define MANY_CHAINS 14 /* with the two operands, all 16 registers */
 #define MANY_INTEGER_CHAINS 12
+#endif
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
 
 typedef long long bits __attribute__((vector_size(VECTOR_BYTES), may_alias));
 typedef float floats __attribute__((vector_size(VECTOR_BYTES)));
 
 INLINE void store_past_cache(bits *destination, bits value) {
-#if defined(__AVX2__)
+#if defined(__AVX512F__)
+    _mm512_stream_si512((__m512i *)destination, value);
+#elif defined(__AVX2__)
     _mm256_stream_si256((__m256i *)destination, value);
 #elif defined(__SSE2__)
     _mm_stream_si128((__m128i *)destination, value);
@@ -86,15 +96,17 @@ static void update_loop(char *destination, const char *source, size_t bytes, pro
 INLINE double run_chains(int64_t steps, int chains) {
     /* Values that the compiler cannot know, and that stay normal however long the chains run. */
     volatile float half = 0.5f;
-    const floats factor = (floats){0} + half, term = factor + half;
-    floats sums[MANY_CHAINS];
+    floats factor = (floats){0} + half, sums[MANY_CHAINS];
     UNROLLED
     for (int i = 0; i < chains; i++)
         sums[i] = factor * (float)i;
     for (int64_t round = 0; round < steps; round++) {
         UNROLLED
-        for (int i = 0; i < chains; i++)
-            sums[i] = sums[i] * factor + term;
+        for (int i = 0; i < chains; i++) {
+            FORGET(factor);
+            sums[i] += factor * factor;
+            FORGET(sums[i]);
+        }
     }
     UNROLLED
     for (int i = 1; i < chains; i++)
@@ -110,18 +122,13 @@ static double multiply_add(int64_t steps, bool many_chains) {
 
 typedef uint32_t integers __attribute__((vector_size(VECTOR_BYTES)));
 
-/* Makes the compiler forget a vector's value, so that it cannot move a product out of its loop. */
-#if defined(__SSE2__)
-#define FORGET(vector) __asm__ volatile("" : "+x"(vector))
-#elif defined(__aarch64__)
-#define FORGET(vector) __asm__ volatile("" : "+w"(vector))
-#else
-#define FORGET(vector) __asm__ volatile("" : "+m"(vector))
-#endif
-
 /* Adds `*products` products to each lane. Operands that were widened first have 16 bits. */
 INLINE integers add_products(integers sum, integers a, integers b, integers ones, bool widened_first, int *products) {
-#if defined(__AVX2__)
+#if defined(__AVX512F__)
+    *products = widened_first ? 2 : 4;
+    if (widened_first) return sum + (integers)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+    return sum + (integers)_mm512_madd_epi16(_mm512_maddubs_epi16((__m512i)a, (__m512i)b), (__m512i)ones);
+#elif defined(__AVX2__)
     *products = widened_first ? 2 : 4;
     if (widened_first) return sum + (integers)_mm256_madd_epi16((__m256i)a, (__m256i)b);
     return sum + (integers)_mm256_madd_epi16(_mm256_maddubs_epi16((__m256i)a, (__m256i)b), (__m256i)ones);
@@ -129,6 +136,13 @@ INLINE integers add_products(integers sum, integers a, integers b, integers ones
     (void)ones, (void)widened_first;
     *products = 2;
     return sum + (integers)_mm_madd_epi16((__m128i)a, (__m128i)b);
+#elif defined(__aarch64__)
+    (void)ones;
+    *products = widened_first ? 1 : 4;
+    if (widened_first)
+        return (integers)vmlal_s16((int32x4_t)sum, vget_low_s16((int16x8_t)a), vget_low_s16((int16x8_t)b));
+    const int16x8_t low = vmull_s8(vget_low_s8((int8x16_t)a), vget_low_s8((int8x16_t)b));
+    return (integers)vpadalq_s16((int32x4_t)sum, vmlal_high_s8(low, (int8x16_t)a, (int8x16_t)b));
 #else
     (void)ones, (void)widened_first;
     *products = 1;

@@ -29,6 +29,22 @@ typedef struct probe_loops {
     double (*multiply_add_integers)(int64_t steps, bool many_chains, bool widened_first);
 } probe_loops;
 
-extern const probe_loops probe_loops_generic, probe_loops_avx2;
+extern const probe_loops probe_loops_generic, probe_loops_avx2, probe_loops_avx512, probe_loops_neon;
+
+/* As multiply_add, for one instruction on bf16 or int8. */
+typedef double probe_dots_fn(int64_t steps);
+probe_dots_fn probe_avxvnni, probe_avx512_vnni, probe_avx512_bf16, probe_amx_bf16, probe_amx_int8;
+probe_dots_fn probe_neon_dotprod, probe_neon_i8mm, probe_neon_bf16;
+
+#define UNROLLED _Pragma("GCC unroll 24")
+
+/* Makes the compiler forget a vector's value, so that it cannot move a product out of its loop. */
+#if defined(__SSE2__)
+#define FORGET(vector) __asm__ volatile("" : "+v"(vector))
+#elif defined(__aarch64__)
+#define FORGET(vector) __asm__ volatile("" : "+w"(vector))
+#else
+#define FORGET(vector) __asm__ volatile("" : "+m"(vector))
+#endif
 
 #endif

@@ -62,19 +62,19 @@ static double device_rate(probes *all, probe_kind kind) {
     const size_t half = all->rotation_bytes / 2;
     /* The first call is not timed: the others are queued while it runs. */
     for (int i = 0; i <= DEVICE_REPEATS; i++) {
-        succeeded(&all->why, kind == PROBE_PEAK
+        succeeded(&all->why, is_peak(kind)
                                  ? iop_operator_run(ctx, all->product.op, all->product.args, &all->product_exec)
                                  : iop_device_copy(ctx, buffer + half, buffer, half, IOP_COPY_ON_DEVICE, NULL));
         if (i == 0) stopwatch_start(all, &all->why);
     }
-    const double size = DEVICE_PRODUCT_SIZE, work = kind == PROBE_PEAK ? 2 * size * size * size : 2 * (double)half;
+    const double size = DEVICE_PRODUCT_SIZE, work = is_peak(kind) ? 2 * size * size * size : 2 * (double)half;
     return DEVICE_REPEATS * work / stopwatch_stop(all, &all->why);
 }
 
 int probes_run(probes *all, probe_kind kind, size_t footprint, double rates[PROBE_MAX_VARIANTS]) {
     if (!all->on_device) return host_probes_run(all, kind, footprint, rates);
     if (kind == PROBE_INTEGER_PEAK) return 0; /* nothing that the library offers is sure to reach it */
-    if (kind == PROBE_PEAK && !all->product.args) return 0;
+    if (is_peak(kind) && !all->product.args) return 0;
     rates[0] = device_rate(all, kind);
     return 1;
 }

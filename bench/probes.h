@@ -6,11 +6,19 @@
 
 #define PROBE_MAX_VARIANTS 16
 
-/* The memory probes give bytes read plus bytes written in a second, the peaks operations in a second. */
-typedef enum probe_kind { PROBE_READ, PROBE_COPY, PROBE_UPDATE, PROBE_PEAK, PROBE_INTEGER_PEAK } probe_kind;
+/* The memory probes give bytes read plus bytes written in a second, the peaks operations in a second.
+ * PROBE_BF16_PEAK is for products that may run on bf16 operands: it has the variants of PROBE_PEAK, and more. */
+typedef enum probe_kind {
+    PROBE_READ,
+    PROBE_COPY,
+    PROBE_UPDATE,
+    PROBE_PEAK,
+    PROBE_BF16_PEAK,
+    PROBE_INTEGER_PEAK
+} probe_kind;
 
 static inline bool is_peak(probe_kind kind) {
-    return kind == PROBE_PEAK || kind == PROBE_INTEGER_PEAK;
+    return kind == PROBE_PEAK || kind == PROBE_BF16_PEAK || kind == PROBE_INTEGER_PEAK;
 }
 
 typedef struct probes {
