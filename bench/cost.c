@@ -177,9 +177,16 @@ static bool multiplies_integers(const call *c) {
            (call_integer(c, "activations") == IOP_ACTIVATIONS_INT8 || call_integer(c, "quant_mode") != IOP_QUANT_NONE);
 }
 
+static bool multiplies_bf16(const arena *memory, const call *c) {
+    const iop_tensor *x = call_tensor(c, "x");
+    if (!x) x = call_tensor(c, "q");
+    if (!x) x = call_tensor(c, "q_rope");
+    return describe_context(memory->ctx).allow_bf16 || (x && x->dtype == IOP_BF16);
+}
+
 cost call_cost(arena *memory, const call *c) {
     const reach r = call_reach(memory, c);
-    cost total = {.operations = 2 * other_multiply_adds(c, &r)};
+    cost total = {.operations = 2 * other_multiply_adds(c, &r), .bf16_products = multiplies_bf16(memory, c)};
     *(multiplies_integers(c) ? &total.integer_operations : &total.operations) += 2 * weight_multiply_adds(c, &r);
     const iop_arg *arg;
     for (int32_t i = 0; (arg = iop_operator_arg_at(c->op, i)); i++) {

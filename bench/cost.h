@@ -10,6 +10,7 @@ typedef struct cost {
     double updated;            /* bytes that are read and written in place */
     double operations;         /* of the matrix products; a multiply-add is two */
     double integer_operations; /* of those that may use 8-bit activations, which `operations` leaves out */
+    bool bf16_products;        /* `operations` may run on bf16 operands */
 } cost;
 
 /* The call must be valid. Lengths and expert ids are read back from the device. */

@@ -167,7 +167,7 @@ static void begin_trial(trial *t, const subject *what) {
     t->slow = t->samples[0] > SLOW_CALL_SECONDS;
     t->sampled = t->slow;
     t->memory.kind = memory_probe(&t->work);
-    t->peak.kind = PROBE_PEAK;
+    t->peak.kind = t->work.bf16_products ? PROBE_BF16_PEAK : PROBE_PEAK;
     t->integer_peak.kind = PROBE_INTEGER_PEAK;
 }
 

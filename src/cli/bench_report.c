@@ -102,19 +102,17 @@ static bool add_json(const report *out, const job *j) {
 }
 
 static void print_row(const report *out, const char *name, const measurement *result, const char *warning) {
-    static const char *const probe_names[] = {[PROBE_READ] = "read",
-                                              [PROBE_COPY] = "copy",
-                                              [PROBE_UPDATE] = "update",
-                                              [PROBE_PEAK] = "peak",
-                                              [PROBE_INTEGER_PEAK] = "integer peak"};
+    static const char *const probe_names[] = {
+        [PROBE_READ] = "read", [PROBE_COPY] = "copy",      [PROBE_UPDATE] = "update",
+        [PROBE_PEAK] = "peak", [PROBE_BF16_PEAK] = "peak", [PROBE_INTEGER_PEAK] = "integer peak"};
     const bool by_peak = is_peak(result->bound);
     const bool cached = is_cached(out->field->machines, result);
     char bound[64];
     snprintf(bound, sizeof bound, "%s %.1f %s%s",
              out->field->machines->on_device && !by_peak ? "copy" : probe_names[result->bound], result->rate * 1e-9,
-             result->bound == PROBE_PEAK ? "GFLOP/s"
-             : by_peak                   ? "GOP/s"
-                                         : "GB/s",
+             by_peak && result->bound != PROBE_INTEGER_PEAK ? "GFLOP/s"
+             : by_peak                                      ? "GOP/s"
+                                                            : "GB/s",
              cached ? ", cached" : "");
     printf("%-*s %11.2f %11.2f %5.0f%%  %-26s %s%s\n", out->name_width, name, result->seconds * 1e6,
            result->limit_seconds * 1e6, 100 * result->limit_seconds / result->seconds, bound, result->kernel, warning);
@@ -133,7 +131,7 @@ static const char *warning_for(report *out, const job *j) {
     bool fault = false, noisy = false;
     for (int side = 0; side < out->field->count; side++) {
         const measurement *result = &j->results[side];
-        double *best_peak = &out->best_peaks[side][result->bound == PROBE_INTEGER_PEAK];
+        double *best_peak = &out->best_peaks[side][result->bound];
         const double peak = is_peak(result->bound) ? result->rate : *best_peak;
         fault |= result->limit_seconds > PROBE_FAULT_SHARE * result->seconds;
         noisy |= peak < STEADY_PEAK_SHARE * *best_peak;

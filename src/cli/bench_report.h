@@ -36,7 +36,7 @@ typedef struct report {
     cJSON *json;
     int name_width;
     int total, started, faults;
-    double best_peaks[MAX_CONTENDERS][2]; /* of floats and of integers */
+    double best_peaks[MAX_CONTENDERS][PROBE_INTEGER_PEAK + 1]; /* by probe_kind */
     speedups ratios;
 } report;
 
