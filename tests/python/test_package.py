@@ -20,8 +20,8 @@ STUBS = Path(inferop.__file__).with_name("_signatures.pyi")
 
 
 def test_the_stubs_are_those_of_the_tables():
-    written = runpy.run_path(str(ROOT / "bindings/python/write_stubs.py"))["stubs"]()
-    assert STUBS.read_text() == written, "run bindings/python/write_stubs.py"
+    written = runpy.run_path(str(ROOT / "bindings/python/tools/write_stubs.py"))["stubs"]()
+    assert STUBS.read_text() == written, "run bindings/python/tools/write_stubs.py"
 
 
 @pytest.mark.parametrize("name", OPERATORS)

@@ -1,4 +1,4 @@
-"""The operators' functions. Their types are in _signatures.pyi, which bindings/python/write_stubs.py writes."""
+"""The operators' functions. Their types are in _signatures.pyi, which bindings/python/tools/write_stubs.py writes."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-# Written by bindings/python/write_stubs.py from the operators' tables of arguments.
+# Written by bindings/python/tools/write_stubs.py from the operators' tables of arguments.
 from collections.abc import Sequence
 from typing import Literal, overload
 

@@ -48,5 +48,5 @@ def test_chat_with_a_folder_that_is_no_model(tmp_path):
 
 def test_measuring():
     tiny = ["--model", ROOT / "tests/conformance/models/llama", "--prompt", "8", "--new", "2", "--quantize", "int8"]
-    assert "inferop, int8" in run("bindings/python/measure.py", "model", "--rounds", "1", *tiny).stdout
-    assert "of PyTorch's time" in run("bindings/python/measure.py", "overhead", "--rounds", "1").stdout
+    assert "inferop, int8" in run("bindings/python/tools/measure.py", "model", "--rounds", "1", *tiny).stdout
+    assert "of PyTorch's time" in run("bindings/python/tools/measure.py", "overhead", "--rounds", "1").stdout

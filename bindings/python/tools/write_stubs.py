@@ -4,8 +4,8 @@ from pathlib import Path
 
 from inferop._tables import OPERATORS, Argument, Kind
 
-PATH = Path(__file__).parent / "inferop" / "_signatures.pyi"
-HEADER = """# Written by bindings/python/write_stubs.py from the operators' tables of arguments.
+PATH = Path(__file__).parents[1] / "inferop" / "_signatures.pyi"
+HEADER = """# Written by bindings/python/tools/write_stubs.py from the operators' tables of arguments.
 from collections.abc import Sequence
 from typing import Literal, overload
 
