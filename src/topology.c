@@ -80,6 +80,7 @@ int32_t iop_process_quota_cpus(void) {
 static void add_openmp_places(cpu_set_t *cpus) {
     (void)cpus;
 #ifdef _OPENMP
+    if (omp_get_proc_bind() == omp_proc_bind_false) return; /* LLVM's runtime lists the first mask even then */
     for (int place = 0; place < omp_get_num_places(); place++) {
         int ids[CPU_SETSIZE];
         const int count = omp_get_place_num_procs(place);
