@@ -112,7 +112,6 @@ static bool report_together(const launch *l, problem *why) {
 static void reap_children(launch *l, problem *why) {
     for (int32_t i = 0; i < l->child_count; i++) {
         int status = 0;
-        if (failed(why)) kill(l->children[i], SIGKILL); /* it may be the one that has stalled */
         while (waitpid(l->children[i], &status, 0) < 0 && errno == EINTR) {
         }
         if (failed(why) || !WIFSIGNALED(status)) continue;
@@ -127,6 +126,8 @@ bool launch_finish(launch *l, problem *why) {
     if (!reported && failed(why)) {
         print_failure(l->group.rank, why);
         iop_comm_abort(l->control);
+        for (int32_t i = 0; i < l->child_count; i++)
+            kill(l->children[i], SIGKILL); /* one may have stalled, or still wait for the meeting */
     }
     iop_comm_destroy(l->group.comm);
     iop_comm_destroy(l->control);
