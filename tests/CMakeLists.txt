@@ -4,6 +4,9 @@ if(NOT CMOCKA_FOUND)
     return()
 endif()
 
+# The time goes into compiling the tests, not into running their own code.
+add_compile_options($<$<CONFIG:Release>:-O1>)
+
 # inferop_add_test(NAME SOURCES files... [LIBRARIES targets...] [ARGS arguments...] [LABELS labels...])
 # Builds the cmocka program test_NAME and registers it as NAME. Exit status 77 reports the whole program as skipped.
 function(inferop_add_test name)
