@@ -34,11 +34,20 @@ def test_greedy_tokens_in_f32():
     assert generate() == expected
 
 
-def test_chat():
-    typed = "My name is Ada. What is the capital of France?\nWhat is my name?\n"
-    done = run("examples/chat.py", MODEL, "--quantize", "int8", "--max-new", "24", typed=typed)
+def test_chat_answers_with_the_whole_conversation():
+    questions = ["What is the capital of France?", "Which river flows through it?"]
+    tokenizer, model = AutoTokenizer.from_pretrained(MODEL), AutoModelForCausalLM.from_pretrained(MODEL)
+    inferop.accelerate(model, quantize="int8")
+    messages = []
+    for question in questions:
+        messages.append({"role": "user", "content": question})
+        prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
+        tokens = model.generate(**prompt, max_new_tokens=16)[0, prompt["input_ids"].shape[1] :]
+        messages.append({"role": "assistant", "content": tokenizer.decode(tokens, skip_special_tokens=True)})
+    done = run("examples/chat.py", MODEL, "--quantize", "int8", "--max-new", "16", typed="\n".join(questions))
     assert done.returncode == 0, done.stderr
-    assert "Ada" in done.stdout.splitlines()[-1] and "Paris" in done.stdout and "linear, int8" in done.stderr
+    assert done.stdout == "".join(message["content"] + "\n" for message in messages[1::2])
+    assert "Paris" in done.stdout and "linear, int8" in done.stderr
 
 
 def test_chat_with_a_folder_that_is_no_model(tmp_path):
