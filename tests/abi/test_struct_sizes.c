@@ -3,11 +3,11 @@
 
 typedef iop_status user_fn(iop_context *ctx, void *versioned);
 
-/* The struct ends at a guard page. */
+/* The struct ends at a guard page, unless that would misalign it. */
 static iop_status use_as(iop_context *ctx, user_fn *use, const void *ours, size_t size, bool dirty_tail) {
     size_t known;
     memcpy(&known, ours, sizeof known);
-    guarded theirs = guarded_alloc(size, GUARD_AFTER);
+    guarded theirs = guarded_alloc(size, size % sizeof size ? GUARD_BEFORE : GUARD_AFTER);
     memcpy(memset(theirs.bytes, 0, size), ours, size < known ? size : known);
     memcpy(theirs.bytes, &size, sizeof size);
     if (dirty_tail) theirs.bytes[size - 1] = 1;

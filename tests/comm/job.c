@@ -7,14 +7,6 @@
 #include <time.h>
 #include <unistd.h>
 
-/* LLVM's OpenMP abandons its own memory in a forked child. */
-/* NOLINTBEGIN(bugprone-reserved-identifier): LeakSanitizer chooses the name */
-IOP_VISIBLE const char *__lsan_default_suppressions(void);
-const char *__lsan_default_suppressions(void) {
-    return "leak:libomp.so";
-}
-/* NOLINTEND(bugprone-reserved-identifier) */
-
 iop_context *single_threaded_context(const char *isa) {
     iop_context *ctx = NULL;
     const iop_context_options options = {.struct_size = sizeof options, .backend = "cpu", .isa = isa, .threads = 1};

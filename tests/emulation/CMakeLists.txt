@@ -3,9 +3,10 @@
 find_package(Python3 3.10 COMPONENTS Interpreter)
 if(Python3_FOUND AND (INFEROP_COMPILER_HAS_AVX2 OR INFEROP_COMPILER_HAS_NEON)
         AND NOT CMAKE_C_FLAGS MATCHES "-march|-mcpu|-flto")
+    string(REGEX REPLACE "llvm-objdump[^/]*$" objdump gnu_objdump "${CMAKE_OBJDUMP}") # clang brings its own
     add_test(NAME wide_instructions
         COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_wide_instructions.py
-        ${CMAKE_OBJDUMP} $<TARGET_OBJECTS:inferop_core> $<TARGET_OBJECTS:inferop_kernels> COMMAND_EXPAND_LISTS)
+        ${gnu_objdump} $<TARGET_OBJECTS:inferop_core> $<TARGET_OBJECTS:inferop_kernels> COMMAND_EXPAND_LISTS)
     set_tests_properties(wide_instructions PROPERTIES LABELS tools)
 endif()
 if(NOT INFEROP_EMULATION)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from programs import ProgramTest, run
 
 BACKEND = os.environ.get("INFEROP_TEST_BACKEND", "cpu")
-EFFORT = int(os.environ.get("IOP_TEST_EFFORT", "1"))
+EFFORT = max(1, round(float(os.environ.get("IOP_TEST_EFFORT", "1"))))
 VOCABULARY = 97
 
 
