@@ -9,6 +9,13 @@
 
 #define IOP_MAX_RANK 6
 
+/* Keeps gcc from warning that an output's memory is used before it is initialised. */
+#if defined(__GNUC__) && __GNUC__ >= 11
+#define IOP_DATA_UNREAD __attribute__((access(none, 1)))
+#else
+#define IOP_DATA_UNREAD
+#endif
+
 typedef enum iop_dtype {
     IOP_DTYPE_NONE = 0,
     IOP_F32 = 1,
@@ -55,12 +62,13 @@ IOP_API const char *iop_dtype_name(int32_t dtype);
 
 /* Host tensors. Without `strides` they are dense and row-major. These and the views below cannot fail: given a wrong
  * rank, axis or range they return a tensor of rank -1, which every operator refuses by name. */
-IOP_API iop_tensor iop_tensor_nd(const void *data, int32_t dtype, int32_t rank, const int64_t *shape,
-                                 const int64_t *strides);
-IOP_API iop_tensor iop_tensor_1d(const void *data, int32_t dtype, int64_t n0);
-IOP_API iop_tensor iop_tensor_2d(const void *data, int32_t dtype, int64_t n0, int64_t n1);
-IOP_API iop_tensor iop_tensor_3d(const void *data, int32_t dtype, int64_t n0, int64_t n1, int64_t n2);
-IOP_API iop_tensor iop_tensor_4d(const void *data, int32_t dtype, int64_t n0, int64_t n1, int64_t n2, int64_t n3);
+IOP_API IOP_DATA_UNREAD iop_tensor iop_tensor_nd(const void *data, int32_t dtype, int32_t rank, const int64_t *shape,
+                                                 const int64_t *strides);
+IOP_API IOP_DATA_UNREAD iop_tensor iop_tensor_1d(const void *data, int32_t dtype, int64_t n0);
+IOP_API IOP_DATA_UNREAD iop_tensor iop_tensor_2d(const void *data, int32_t dtype, int64_t n0, int64_t n1);
+IOP_API IOP_DATA_UNREAD iop_tensor iop_tensor_3d(const void *data, int32_t dtype, int64_t n0, int64_t n1, int64_t n2);
+IOP_API IOP_DATA_UNREAD iop_tensor iop_tensor_4d(const void *data, int32_t dtype, int64_t n0, int64_t n1, int64_t n2,
+                                                 int64_t n3);
 
 /* `count` indices of `axis`, from `start`. */
 IOP_API iop_tensor iop_tensor_slice(iop_tensor tensor, int32_t axis, int64_t start, int64_t count);

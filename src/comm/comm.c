@@ -264,7 +264,7 @@ static iop_status open_part(const iop_comm *comm, const card *cards, iop_comm *p
 
 /* `part` is NULL for a rank that joins none. */
 static iop_status split(iop_comm *comm, int32_t color, int32_t key, iop_comm *part) {
-    card cards[IOP_COMM_MAX_RANKS];
+    card cards[IOP_COMM_MAX_RANKS] = {0};
     IOP_TRY(swap_cards(comm, IOP_CALL_SPLIT, (card){.color = color, .key = key}, cards));
     iop_link *link = NULL;
     iop_status status = comm->link ? comm->transport->split(comm->link, color, key, &link) : IOP_OK;

@@ -27,6 +27,14 @@ static void views_address_the_right_elements(const test_env *env) {
     assert_null(iop_tensor_slice(F32(NULL, 5, 24), 0, 2, 1).data);
 }
 
+/* With warnings as errors, this does not compile if a constructor seems to read its memory. */
+static void outputs_need_no_initial_values(const test_env *env) {
+    float out[2];
+    const iop_scale_add_args a = {.struct_size = sizeof a, .out = iop_tensor_1d(out, IOP_F32, 2), .a = FLOATS(1, 2)};
+    EXPECT_OK(iop_scale_add(env->ctx, &a, NULL));
+    assert_memory_equal(out, a.a.data, sizeof out);
+}
+
 static void wrong_views_stay_wrong(const test_env *env) {
     (void)env;
     const iop_tensor matrix = F32(values, 5, 24), wrong = iop_tensor_slice(matrix, 0, 3, 3);
@@ -99,6 +107,7 @@ static void dlpack_tensors_are_viewed(const test_env *env) {
 
 int main(int argc, char **argv) {
     ADD_TEST(views_address_the_right_elements, ON_REFERENCE);
+    ADD_TEST(outputs_need_no_initial_values, ON_REFERENCE);
     ADD_TEST(wrong_views_stay_wrong, ON_REFERENCE);
     ADD_TEST(dtypes_have_names_and_sizes, ON_REFERENCE);
     ADD_TEST(dlpack_tensors_are_viewed, ON_REFERENCE);
