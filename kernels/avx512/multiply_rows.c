@@ -71,6 +71,7 @@ static void run_listed_tiles(const iop_product *p, int64_t rows, listed_job *job
     for (int order = rows <= SHORT_ROWS ? 2 : 1; order >= 0 && vectors > 0; order--) {
         job->tiles = vectors >> order;
         vectors -= job->tiles << order;
+        /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): it misreads tables of three dimensions */
         if (job->tiles) tiles[p->b_dtype - IOP_F32][order][rows - 1](job);
     }
 }

@@ -136,7 +136,8 @@ static void a_missing_folder_or_a_file_limit_is_an_error(const test_env *env) {
 
 static uint64_t bytes_in_use(void) {
     struct statvfs usage;
-    EXPECT(statvfs(getenv("IOP_SHM_FOLDER"), &usage) == 0, "cannot read the file system's size");
+    const char *folder = getenv("IOP_SHM_FOLDER");
+    EXPECT(folder && statvfs(folder, &usage) == 0, "cannot read the file system's size");
     return (usage.f_blocks - usage.f_bfree) * usage.f_frsize;
 }
 

@@ -86,7 +86,10 @@ static void every_16_bit_code(const test_env *env) {
 
 static void streaming_copies(const test_env *env) {
     iop_stream_fn *kernel = iop_choose_stream(features_of(env));
-    if (!kernel) skip();
+    if (!kernel) {
+        skip();
+        return; /* the analyser does not know that skip() jumps */
+    }
     rng r = {1};
     for (size_t bytes = 0; bytes <= 300; bytes++) {
         guarded from = guarded_alloc(bytes, GUARD_AFTER), to = guarded_alloc(bytes, GUARD_BEFORE);

@@ -124,6 +124,7 @@ class Pipes(RequestsTest):
         for ids in ["1,2,3", "44"]:
             self.assertEqual(self.ask(process, [ids]), [self.answer(ids)])
 
+    @unittest.skipIf("ASAN_OPTIONS" in os.environ, "AddressSanitizer holds on to freed memory")
     def test_memory_is_flat(self):
         rng = random.Random(1)
 

@@ -7,6 +7,11 @@ foreach(name kernels reproducible memory refusals structs context floats weights
     add_unit_test(${name})
 endforeach()
 
+option(INFEROP_TEST_SAMPLE "The two slowest tests take fewer seeds" OFF)
+if(INFEROP_TEST_SAMPLE)
+    set_tests_properties(kernels reproducible PROPERTIES ENVIRONMENT IOP_TEST_EFFORT=0.4)
+endif()
+
 add_unit_test(tensors)
 include(CheckIncludeFile)
 check_include_file(dlpack/dlpack.h HAVE_DLPACK)
