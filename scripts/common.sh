@@ -35,8 +35,10 @@ install_missing() {
         return 1
     fi
     echo "Installing with apt-get: ${missing[*]}" >&2
-    "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+    # Scripts that run side by side take turns.
+    flock scripts "${as_root[@]}" apt-get update -qq
+    flock scripts "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq -o DPkg::Lock::Timeout=300 --no-install-recommends "${missing[@]}" >&2
 }
 
 # python_environment FOLDER REQUIREMENTS_FILE
