@@ -32,9 +32,8 @@
         vcvtph2ps (\offset)\address, %ymm\low
         vcvtph2ps (\offset + 16)\address, %ymm\high
     .elseif .Ltype == .Lbf16
-        vmovdqu (\offset)\address, %ymm\high
-        vpunpcklwd %ymm\high, %ymm15, %ymm\low
-        vpunpckhwd %ymm\high, %ymm15, %ymm\high
+        vpunpcklwd (\offset)\address, %ymm15, %ymm\low
+        vpunpckhwd (\offset)\address, %ymm15, %ymm\high
     .elseif .Ltype == .Lfp8 /* as widen_bytes does */
         vpmovsxbw (\offset)\address, %ymm\low
         vpsllw $7, %ymm\low, %ymm\low
