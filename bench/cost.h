@@ -13,6 +13,15 @@ typedef struct cost {
     bool bf16_products;        /* `operations` may run on bf16 operands */
 } cost;
 
+static inline double touched_bytes(const cost *work) {
+    return work->read + work->written + work->updated;
+}
+
+/* Read plus written. */
+static inline double moved_bytes(const cost *work) {
+    return touched_bytes(work) + work->updated;
+}
+
 /* The call must be valid. Lengths and expert ids are read back from the device. */
 cost call_cost(arena *memory, const call *c);
 

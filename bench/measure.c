@@ -4,25 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cost.h"
-#include "reroute.h"
-
-#define MAX_COPIES 256
-#define MAX_ALLOCATION_FACTOR 16 /* of the rotation, for a call that touches little of its tensors */
 #define ROUNDS 5
 #define SAMPLES_PER_ROUND 64
 #define ROUND_SECONDS 0.04
-#define HOST_SAMPLE_SECONDS 0.0005
-#define DEVICE_SAMPLE_SECONDS 0.005
-#define SLOW_CALL_SECONDS 2.0 /* a call that takes longer is timed once */
-
-/* Copies of one call, taken in turn. */
-typedef struct rotation {
-    arena memory;
-    call copies[MAX_COPIES];
-    size_t count, next;
-    iop_exec exec;
-} rotation;
 
 /* What each variant of one probe gave in each round. */
 typedef struct probe_log {
@@ -40,80 +24,14 @@ double median(double *values, size_t count) {
     return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }
 
-static double allocated_bytes(const call *c) {
-    double bytes = 0;
-    const iop_arg *arg;
-    for (int32_t i = 0; (arg = iop_operator_arg_at(c->op, i)); i++) {
-        const iop_tensor *tensor = call_tensor(c, arg->name);
-        if (tensor) bytes += (double)tensor_bytes(tensor);
-    }
-    return bytes;
-}
-
-static double touched_bytes(const cost *work) {
-    return work->read + work->written + work->updated;
-}
-
-/* A call that would need too many copies is a small one, whose data an engine has in its caches too. */
-static size_t copies_needed(const probes *machine, const call *c, const cost *work, size_t routings) {
-    const double rotation_bytes = (double)machine->rotation_bytes;
-    const double copies = ceil(rotation_bytes / fmax(1, touched_bytes(work)));
-    if (copies > MAX_COPIES) return 1;
-    return (size_t)fmin(copies, (double)routings * ceil(MAX_ALLOCATION_FACTOR * rotation_bytes / allocated_bytes(c)));
-}
-
-static bool build_rotation(const probes *machine, const subject *what, rotation *calls, cost *work) {
-    arena *memory = &calls->memory;
-    const call first = calls->copies[0] = what->build(what->source, memory);
-    if (failed(memory->why)) return false;
-    /* Only the packed form has to be supported, but the cost is read from the stored one, which must be valid. */
-    iop_op_info info = {.struct_size = sizeof info};
-    const iop_status status = iop_operator_query(memory->ctx, first.op, first.args, NULL, &info);
-    if (status != IOP_ERR_UNSUPPORTED && !succeeded(memory->why, status)) return false;
-    *work = call_cost(memory, &first);
-    const size_t routings = disjoint_routings(memory, &first);
-    calls->count = copies_needed(machine, &first, work, routings);
-    for (size_t i = 0; i < calls->count && !failed(memory->why); i++) {
-        if (i % routings) {
-            calls->copies[i] = reroute(memory, &calls->copies[i - i % routings], i % routings);
-            continue;
-        }
-        if (i > 0) calls->copies[i] = what->build(what->source, memory);
-        if (!what->as_stored) call_pack_weights(memory, &calls->copies[i]);
-        if (i == 0) call_prepare(memory, &first, &calls->exec);
-    }
-    return !failed(memory->why);
-}
-
-/* Seconds for one call, over `count` of them. */
-static double time_calls(const probes *machine, rotation *calls, int64_t count) {
-    problem *why = calls->memory.why;
-    stopwatch_start(machine, why);
-    for (int64_t i = 0; i < count; i++) {
-        const call *c = &calls->copies[calls->next];
-        if (!succeeded(why, iop_operator_run(calls->memory.ctx, c->op, c->args, &calls->exec))) break;
-        if (++calls->next == calls->count) calls->next = 0;
-    }
-    return stopwatch_stop(machine, why) / (double)count;
-}
-
-/* Warms up, and finds how many calls make a sample long enough to time. */
-static int64_t calibrate(const probes *machine, rotation *calls, double *seconds) {
-    const double sample_seconds = machine->on_device ? DEVICE_SAMPLE_SECONDS : HOST_SAMPLE_SECONDS;
-    *seconds = time_calls(machine, calls, 1);
-    int64_t count = 1;
-    while (*seconds <= SLOW_CALL_SECONDS && !failed(calls->memory.why)) {
-        *seconds = time_calls(machine, calls, count);
-        if (*seconds * (double)count >= sample_seconds) break;
-        count *= 2;
-    }
-    return count;
-}
-
 /* A call that writes at least a third as much as it reads is held against a copy or an update. */
-static probe_kind memory_probe(const cost *work) {
+probe_kind memory_probe(const cost *work) {
     if (3 * (work->written + work->updated) < work->read + work->updated) return PROBE_READ;
     return work->updated > 2 * work->written ? PROBE_UPDATE : PROBE_COPY;
+}
+
+probe_kind float_probe(const cost *work) {
+    return work->bf16_products ? PROBE_BF16_PEAK : PROBE_PEAK;
 }
 
 static void run_probe(probes *machine, probe_log *log, double footprint, size_t round) {
@@ -167,7 +85,7 @@ static void begin_trial(trial *t, const subject *what) {
     t->slow = t->samples[0] > SLOW_CALL_SECONDS;
     t->sampled = t->slow;
     t->memory.kind = memory_probe(&t->work);
-    t->peak.kind = t->work.bf16_products ? PROBE_BF16_PEAK : PROBE_PEAK;
+    t->peak.kind = float_probe(&t->work);
     t->integer_peak.kind = PROBE_INTEGER_PEAK;
 }
 
@@ -189,7 +107,7 @@ static void run_round(trial *t, size_t round) {
 static void finish_trial(trial *t) {
     measurement *result = &t->who->result;
     result->seconds = median(t->samples, t->sampled);
-    result->bytes = touched_bytes(&t->work) + t->work.updated;
+    result->bytes = moved_bytes(&t->work);
     result->operations = t->work.operations + t->work.integer_operations;
     const bound memory = bound_of(&t->memory, result->bytes), floats = bound_of(&t->peak, t->work.operations),
                 integers = bound_of(&t->integer_peak, t->work.integer_operations);

@@ -2,16 +2,10 @@
 #ifndef BENCH_MEASURE_H
 #define BENCH_MEASURE_H
 
-#include "probes.h"
+#include "rotation.h"
 
 /* A share of its limit above this means that the probe, not the kernel, is at fault. */
 #define PROBE_FAULT_SHARE 1.05
-
-typedef struct subject {
-    call (*build)(const void *source, arena *memory); /* makes one more copy of the call and its data */
-    const void *source;
-    bool as_stored; /* its weights are not packed */
-} subject;
 
 typedef struct measurement {
     const char *op;
@@ -41,6 +35,10 @@ typedef struct contender {
 /* The contenders take turns round by round, so that they meet the same noise. Stops at the first that fails, and
  * returns it; NULL if all were measured. */
 const contender *measure(const subject *what, contender *contenders, int count);
+
+/* The probe that bounds the call's bytes, and the one that bounds its products of floats. */
+probe_kind memory_probe(const cost *work);
+probe_kind float_probe(const cost *work);
 
 /* Sorts the values, of which there is at least one. */
 double median(double *values, size_t count);

@@ -21,7 +21,8 @@ static FILE *prose(const report *out) {
 label label_of(const probes *machine) {
     const iop_context_info info = describe_context(machine->memory.ctx);
     label made;
-    snprintf(made.text, sizeof made.text, "%s%s%s", info.backend, *info.isa ? ":" : "", info.isa);
+    snprintf(made.text, sizeof made.text, "%s%s%s%s", info.backend, *info.isa ? ":" : "", info.isa,
+             info.batch_invariant ? " inv." : "");
     return made;
 }
 

@@ -17,7 +17,7 @@ typedef struct label {
     char text[96];
 } label;
 
-/* As --against takes it: "cpu:avx2", or "cuda". */
+/* As --against takes it: "cpu:avx2", or "cuda". " inv." follows if it is batch-invariant. */
 label label_of(const probes *machine);
 
 /* Speed-ups, for their geometric mean. */

@@ -11,7 +11,8 @@ typedef struct request {
     char *const *operands;
     int operand_count;
     bool allow_unsupported, packed, json, list, compare;
-    const char *against;  /* BACKEND or BACKEND:ISA */
+    int64_t sweep_seed;   /* 0 without --sweep */
+    const char *against;  /* BACKEND, BACKEND:ISA or "batch-invariant" */
     const char *roofline; /* a path */
 } request;
 

@@ -18,11 +18,13 @@ static const char usage[] =
     "Options of bench:\n"
     "  --json               print the results as JSON\n"
     "  --list               name the workloads without running them\n"
-    "  --against NAME       also time this backend, or BACKEND:ISA, and give the ratios\n"
+    "  --against NAME       also time this backend, or BACKEND:ISA, and give the ratios;\n"
+    "                       batch-invariant gives the cost of that mode\n"
+    "  --sweep SEED         time random shapes around each workload, and list the cliffs\n"
     "  --roofline FILE      draw the results as SVG\n"
     "Options of all:\n" COMMON_OPTIONS_HELP "\n"
-    "Exit code: 0 on success, 1 if a call differs or is refused, 2 if a file or the command\n"
-    "line cannot be read.\n";
+    "Exit code: 0 on success, 1 if a call differs or is refused or a sweep finds a fault, 2 if\n"
+    "a file or the command line cannot be read.\n";
 
 enum {
     OPTION_ALLOW_UNSUPPORTED = OPTION_OWN,
@@ -30,6 +32,7 @@ enum {
     OPTION_JSON,
     OPTION_LIST,
     OPTION_AGAINST,
+    OPTION_SWEEP,
     OPTION_COMPARE,
     OPTION_ROOFLINE
 };
@@ -40,6 +43,7 @@ static const struct option long_options[] = {COMMON_OPTIONS,
                                              {"json", no_argument, NULL, OPTION_JSON},
                                              {"list", no_argument, NULL, OPTION_LIST},
                                              {"against", required_argument, NULL, OPTION_AGAINST},
+                                             {"sweep", required_argument, NULL, OPTION_SWEEP},
                                              {"compare", no_argument, NULL, OPTION_COMPARE},
                                              {"roofline", required_argument, NULL, OPTION_ROOFLINE},
                                              {0}};
@@ -52,6 +56,9 @@ static bool parse_options(int argc, char **argv, request *r, problem *why) {
         case OPTION_JSON: r->json = true; break;
         case OPTION_LIST: r->list = true; break;
         case OPTION_AGAINST: r->against = optarg; break;
+        case OPTION_SWEEP:
+            if (!parse_count("--sweep", optarg, 1, INT32_MAX, &r->sweep_seed, why)) return false;
+            break;
         case OPTION_COMPARE: r->compare = true; break;
         case OPTION_ROOFLINE: r->roofline = optarg; break;
         default:
@@ -69,11 +76,12 @@ static command_fn *find_command(const char *name) {
     return strcmp(name, "bench") == 0 ? run_bench : NULL;
 }
 
-/* The first that is given; --list and --compare come last, since each goes with no other. */
+/* The first that is given; --sweep, --list and --compare come last, since each goes with no other. */
 static const char *bench_option(const request *r) {
     if (r->json) return "--json";
     if (r->against) return "--against";
     if (r->roofline) return "--roofline";
+    if (r->sweep_seed) return "--sweep";
     return r->list ? "--list" : r->compare ? "--compare" : NULL;
 }
 
@@ -86,6 +94,8 @@ static bool check_request(const char *name, command_fn *command, const request *
     if (command != run_bench && option) return FAIL(why, "%s is an option of bench, not of %s", option, name);
     if (alone && option && strcmp(alone, option) != 0)
         return FAIL(why, "%s times nothing, so it does not go with %s", alone, option);
+    if (r->sweep_seed && option && strcmp(option, "--sweep") != 0)
+        return FAIL(why, "--sweep does not go with %s", option);
     if (r->compare && r->operand_count != 2) return FAIL(why, "--compare needs two files that --json printed");
     if (command == run_info && r->operand_count > 0) return FAIL(why, "info takes no \"%s\"", r->operands[0]);
     return command != run_check || r->operand_count > 0 || FAIL(why, "check needs a case file or a folder of them");

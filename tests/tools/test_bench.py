@@ -74,6 +74,28 @@ class Bench(ProgramTest):
         os.set_blocking(screen, False)
         self.assertIn(f"[1/1] {SMALL}", os.read(screen, 4096).decode())
 
+    def test_a_sweep_counts_what_it_prints(self):
+        result = run("inferop", "bench", "--sweep", "7", "--threads", "1", "route.qwen3-30b.t512")
+        self.assertRegex(result.stdout, r"\nroute.qwen3-30b.t512 \|( [\d.]+){5}\n")
+        cliffs = result.stdout.count("CLIFF")
+        self.assertRegex(result.stdout, rf"Shapes: 5\. .* Cliffs: {cliffs}\. Slower than on one thread: 0\.")
+        self.assert_exit(result, 1 if cliffs else 0)
+
+    def test_the_cost_of_batch_invariance(self):
+        result = run("inferop", "bench", SMALL, "--against", "batch-invariant")
+        self.assert_exit(result, 0)
+        self.assertRegex(result.stdout, r"(cpu:\w+) is [\d.]+ times as fast as \1 inv\.,")
+
+    def test_options_that_clash(self):
+        case = CASES / "attention/window.safetensors"
+        self.assert_one_error(run("inferop", "bench", "--sweep", "0"), 2, '--sweep is "0", expected')
+        self.assert_one_error(run("inferop", "bench", "--sweep", "1", case), 2, "can only vary a workload")
+        self.assert_one_error(run("inferop", "bench", "--sweep", "1", "--json"), 2, "--sweep does not go with --json")
+        self.assert_one_error(run("inferop", "bench", "--sweep", "1", "--list"), 2, "does not go with --sweep")
+        self.assert_one_error(run("inferop", "info", "--sweep", "1"), 2, "--sweep is an option of bench")
+        both = run("inferop", "bench", SMALL, "--batch-invariant", "--against", "batch-invariant")
+        self.assert_one_error(both, 2, "does not go with --batch-invariant")
+
     def test_errors(self):
         self.assert_one_error(run("inferop", "bench", SMALL, "roop"), 2, '"roop" is neither a file nor a workload')
         path = self.folder / "case.safetensors"
