@@ -68,6 +68,22 @@ iop_context *create_simulated_context(uint32_t features) {
     return ctx;
 }
 
+void build_hollow(iop_context *ctx, const workload *w, built *b) {
+    *b = (built){.memory = {.ctx = ctx, .why = &b->why}};
+    b->c = w->build(w, &b->memory);
+    if (!failed(&b->why)) b->unavoidable = call_cost(&b->memory, &b->c);
+    if (!w->as_stored) call_pack_weights(&b->memory, &b->c);
+    EXPECT(!failed(&b->why), "%s: %s", w->name, b->why.text);
+}
+
+size_t workspace_on(iop_context *ctx, const call *c, int32_t threads) {
+    const iop_thread_pool pool = {sizeof pool, skip_tasks, NULL, threads};
+    const iop_exec exec = {.struct_size = sizeof exec, .pool = &pool};
+    iop_op_info info = {.struct_size = sizeof info};
+    EXPECT_OK(iop_operator_query(ctx, c->op, c->args, &exec, &info));
+    return info.workspace_size;
+}
+
 typedef struct dealer {
     simulated_call result;
     int32_t workers; /* that the driver has scratch for */

@@ -3,6 +3,7 @@
 #ifndef TEST_SIMULATION_H
 #define TEST_SIMULATION_H
 
+#include "cost.h"
 #include "counting_kernels.h"
 #include "cpu/runner.h"
 #include "workloads.h"
@@ -32,6 +33,23 @@ static inline double unevenness(const simulated_call *s) {
 /* A context with the counting kernels of these features. Workloads that are built on it get weights and caches that
  * are only address space. */
 iop_context *create_simulated_context(uint32_t features);
+
+typedef struct built {
+    problem why;
+    arena memory;
+    call c;
+    cost unavoidable;
+} built;
+
+/* Packed, unless the workload says otherwise. Release b->memory afterwards. */
+void build_hollow(iop_context *ctx, const workload *w, built *b);
+
+static inline double operations(const cost *c) {
+    return c->operations + c->integer_operations;
+}
+
+/* The call must be valid. */
+size_t workspace_on(iop_context *ctx, const call *c, int32_t threads);
 
 /* The driver plans for `planned_threads`, and its tasks are dealt to `threads`. */
 simulated_call simulate_call(iop_context *ctx, const call *c, int32_t planned_threads, int32_t threads);

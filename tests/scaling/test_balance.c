@@ -1,9 +1,8 @@
-/* Decode splits evenly among many threads. docs/scaling.md has the method; the argument may be a pattern, such as
+/* Decode splits evenly among many threads. docs/scaling.md has the method; arguments may choose rows, as in
  * 'avx2/decode.*'. */
 #include <fnmatch.h>
 #include <stdio.h>
 
-#include "cost.h"
 #include "isa.h"
 #include "simulation.h"
 #include "support/expect.h"
@@ -17,29 +16,16 @@
 #define OPERATIONS_A_SECOND 160e9
 
 static const int32_t thread_counts[] = {32, 64, MOST_SIMULATED_THREADS};
-static const char *pattern = "*";
+static char **patterns;
 
-typedef struct built {
-    problem why;
-    arena memory;
-    call c;
-    cost unavoidable;
-} built;
-
-static void build(iop_context *ctx, const workload *w, built *b) {
-    *b = (built){.memory = {.ctx = ctx, .why = &b->why}};
-    b->c = w->build(w, &b->memory);
-    if (!failed(&b->why)) b->unavoidable = call_cost(&b->memory, &b->c);
-    if (!w->as_stored) call_pack_weights(&b->memory, &b->c);
-    EXPECT(!failed(&b->why), "%s: %s", w->name, b->why.text);
-}
-
-static double operations(const cost *c) {
-    return c->operations + c->integer_operations;
+static bool is_chosen(const char *name) {
+    for (char **pattern = patterns; *pattern; pattern++)
+        if (fnmatch(*pattern, name, 0) == 0) return true;
+    return !*patterns;
 }
 
 static double limit_seconds(const cost *c) {
-    return fmax((c->read + c->written + 2 * c->updated) / BYTES_A_SECOND, operations(c) / OPERATIONS_A_SECOND);
+    return fmax(moved_bytes(c) / BYTES_A_SECOND, operations(c) / OPERATIONS_A_SECOND);
 }
 
 static void print_phases(const simulated_call *s) {
@@ -78,9 +64,9 @@ static int count_uneven(const iop_isa *level, int *checked) {
     for (const workload *w = workloads; w < workloads + workload_count; w++) {
         char name[128];
         (void)snprintf(name, sizeof name, "%s/%s", level->name, w->name);
-        if (w->tokens > MOST_DECODE_TOKENS || w->chunk || fnmatch(pattern, name, 0) != 0) continue;
+        if (w->tokens > MOST_DECODE_TOKENS || w->chunk || !is_chosen(name)) continue;
         built b;
-        build(ctx, w, &b);
+        build_hollow(ctx, w, &b);
         if (limit_seconds(&b.unavoidable) > LEAST_LIMIT_SECONDS) {
             uneven += !report(ctx, name, &b);
             ++*checked;
@@ -98,7 +84,7 @@ static void decode_splits_evenly(void **state) {
     const iop_isa *level;
     for (int32_t i = 0; (level = iop_isa_at(i)); i++)
         if (iop_has_all(iop_this_machine().built, level->features)) uneven += count_uneven(level, &checked);
-    EXPECT(checked > 0, "no decode workload matches %s", pattern);
+    EXPECT(checked > 0, "no decode workload matches the arguments");
     EXPECT(uneven == 0, "%d of %d workloads are uneven", uneven, checked);
 }
 
@@ -107,7 +93,7 @@ static void simulation_finds_idle_threads(void **state) {
     (void)state;
     iop_context *ctx = create_simulated_context(0);
     built b;
-    build(ctx, &(workload){"planted", build_linear, .n = 4096, .k = 4096, .tokens = 1}, &b);
+    build_hollow(ctx, &(workload){"planted", build_linear, .n = 4096, .k = 4096, .tokens = 1}, &b);
     const simulated_call alone = simulate_call(ctx, &b.c, 1, 32), few = simulate_call(ctx, &b.c, 2, 128);
     EXPECT_NEAR(unevenness(&alone), 32, 1e-9);
     EXPECT_NEAR(alone.total.multiply_adds, 4096 * 4096, 0);
@@ -122,7 +108,7 @@ static void simulation_finds_a_straggler(void **state) {
     (void)state;
     iop_context *ctx = create_simulated_context(0);
     built b;
-    build(ctx, &(workload){"planted", build_rms_norm, .n = 1 << 18, .tokens = 33}, &b);
+    build_hollow(ctx, &(workload){"planted", build_rms_norm, .n = 1 << 18, .tokens = 33}, &b);
     const simulated_call s = simulate_call(ctx, &b.c, 32, 32);
     EXPECT(s.phase_count == 1 && s.phases[0].tasks == 33, "the rows are no longer the tasks");
     EXPECT_NEAR(unevenness(&s), 2 * 32 / 33.0, 1e-9);
@@ -134,6 +120,6 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(simulation_finds_idle_threads),
                                        cmocka_unit_test(simulation_finds_a_straggler),
                                        cmocka_unit_test(decode_splits_evenly)};
-    if (argc > 1) pattern = argv[1];
+    patterns = argv + (argc > 0);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
