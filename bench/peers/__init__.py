@@ -1,0 +1,1 @@
+"""Times inferop beside other libraries. scripts/compare runs it, and docs/comparison.md describes the method."""

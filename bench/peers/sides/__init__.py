@@ -1,0 +1,1 @@
+"""A module for each library. interface.py says what one provides."""
