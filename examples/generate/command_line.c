@@ -24,6 +24,7 @@ const char usage[] =
     "\n"
     "  --dtype TYPE         of the activations: f32 (default), f16 or bf16\n"
     "  --quantize FORMAT    of the layers' float matrices: none (default), int8, fp8, int4 or mxfp4\n"
+    "  --quantize-head      and of the head, in the same format\n"
     "  --activations TYPE   of products with quantised matrices: float (default) or int8\n"
     "  --prefill PATH       of latent attention: auto (default), absorbed or expanded\n"
     "  --plain-prefill      run layers that share a cache on every row, not only where logits are wanted\n"
@@ -55,6 +56,7 @@ enum {
     OPTION_HIDDEN_LAYERS,
     OPTION_DTYPE,
     OPTION_QUANTIZE,
+    OPTION_QUANTIZE_HEAD,
     OPTION_ACTIVATIONS,
     OPTION_PREFILL,
     OPTION_PLAIN_PREFILL,
@@ -84,6 +86,7 @@ static const struct option long_options[] = {COMMON_OPTIONS,
                                              {"hidden-layers", required_argument, NULL, OPTION_HIDDEN_LAYERS},
                                              {"dtype", required_argument, NULL, OPTION_DTYPE},
                                              {"quantize", required_argument, NULL, OPTION_QUANTIZE},
+                                             {"quantize-head", no_argument, NULL, OPTION_QUANTIZE_HEAD},
                                              {"activations", required_argument, NULL, OPTION_ACTIVATIONS},
                                              {"prefill", required_argument, NULL, OPTION_PREFILL},
                                              {"plain-prefill", no_argument, NULL, OPTION_PLAIN_PREFILL},
@@ -191,6 +194,7 @@ static bool take_option(int option, char **argv, command *c, problem *why) {
     case OPTION_HIDDEN_LAYERS: return parse_layers(optarg, &e->model, why);
     case OPTION_DTYPE: return parse_choice(&dtypes, optarg, &load->dtype, why);
     case OPTION_QUANTIZE: return parse_choice(&formats, optarg, &load->format, why);
+    case OPTION_QUANTIZE_HEAD: load->quantizes_head = true; return true;
     case OPTION_ACTIVATIONS: return parse_choice(&inputs, optarg, &load->activations, why);
     case OPTION_PREFILL: return parse_choice(&paths, optarg, &c->prefill, why);
     case OPTION_PLAIN_PREFILL: e->model.plain_prefill = true; return true;
@@ -247,6 +251,8 @@ bool parse_command(int argc, char **argv, command *c, problem *why) {
     if (optind >= argc) return FAIL(why, "the model's folder is missing; see --help");
     if (optind + 1 < argc) return FAIL(why, "\"%s\" is one argument too many; see --help", argv[optind + 1]);
     c->folder = argv[optind];
+    if (c->engine.model.load.quantizes_head && c->engine.model.load.format == IOP_FORMAT_DENSE)
+        return FAIL(why, "--quantize-head needs --quantize, which names the format");
     if (!find_ranks(&c->launch, why)) return false;
     if (c->engine.graphs && c->launch.ranks > 1)
         return FAIL(why, "--graphs needs one rank, since a graph cannot capture what the ranks exchange");

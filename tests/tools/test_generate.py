@@ -246,6 +246,13 @@ class Quantisation(GenerationTest):
                 for format, step in STEPS.items():
                     self.assertTrue(step / 10 < errors[format] < step * 6, errors)
 
+    def test_a_quantised_head(self):
+        for name in ["llama", "gemma4-shared-kv"]:
+            with self.subTest(model=name):
+                error = self.error_with(name, "--quantize", "int8", "--quantize-head")
+                self.assertLess(error, STEPS["int8"] * 6)
+                self.assertNotEqual(error, self.error_with(name, "--quantize", "int8"))
+
     def test_8_bit_activations(self):
         for name, format in [("llama", "int8"), ("qwen3-moe", "int4"), ("deepseek-v3", "int8"), ("gpt-oss", "mxfp4")]:
             with self.subTest(model=name, format=format):

@@ -10,6 +10,7 @@ typedef struct load_options {
     int32_t format;      /* into which the layers' float matrices are quantised; dense leaves them as stored */
     int32_t activations; /* iop_activations, for every quantised matrix */
     int32_t dtype;       /* of quantised matrices that an operator needs as floats */
+    bool quantizes_head; /* into `format` too */
     bool expands;        /* latent attention may take its expanded path */
 } load_options;
 

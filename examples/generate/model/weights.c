@@ -246,13 +246,13 @@ static void load_per_layer_embeddings(const loader *l, model_weights *weights) {
     weights->per_layer_norm = load_norm(l, "per_layer_projection_norm", config->per_layer_size);
 }
 
-/* Tied embeddings are held once: iop_gather_rows reads the packed head, if this rank has all of it. A head that was
- * saved anyway counts. */
+/* Tied embeddings are held once: iop_gather_rows reads the packed head, if this rank has all of it and it keeps its
+ * values. A head that was saved anyway counts. */
 static void load_embeddings(const loader *l, model_weights *weights) {
     const model_config *config = &l->source->config;
     const bool tied = config->tied_embeddings && !checkpoint_has(l->source, "lm_head.weight");
     const projection_part head = {tied ? "embed_tokens" : "lm_head", config->vocabulary, l->share->vocabulary};
-    loader of_head = *l;
+    loader of_head = l->options.quantizes_head ? *l : keeping_floats(l);
     if (!tied) of_head.prefix[0] = '\0';
     if (head.kept.count > 0)
         weights->head = load_part(&of_head, head, config->hidden);
@@ -260,10 +260,11 @@ static void load_embeddings(const loader *l, model_weights *weights) {
         checkpoint_skip(l->source, "lm_head.");
     /* Layers with embeddings of their own derive them from the main one, on every stage of a pipeline. */
     if (l->share->layers.first > 0 && !config->per_layer_size) return;
-    weights->embedding = tied && head.kept.count == config->vocabulary
+    weights->embedding = tied && head.kept.count == config->vocabulary && !l->options.quantizes_head
                              ? weights->head.weight
                              : load_table(l, "embed_tokens", config->vocabulary, config->hidden);
-    if (config->per_layer_size) load_per_layer_embeddings(l, weights);
+    const loader exact = keeping_floats(l);
+    if (config->per_layer_size) load_per_layer_embeddings(&exact, weights);
 }
 
 bool weights_load(model_weights *weights, checkpoint *source, const model_share *share, load_options options,
@@ -273,7 +274,7 @@ bool weights_load(model_weights *weights, checkpoint *source, const model_share 
     const char *root = multimodal ? "model.language_model." : "model.";
     loader l = {source, share, memory, options, ""};
     snprintf(l.prefix, sizeof l.prefix, "%s", root);
-    const loader outside_layers = keeping_floats(&l);
+    const loader outside_layers = l;
     load_embeddings(&outside_layers, weights);
     weights->final_norm = load_norm(&outside_layers, "norm", config->hidden);
     weights->layers = arena_host(memory, (size_t)config->layer_count, sizeof *weights->layers);
