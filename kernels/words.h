@@ -46,6 +46,20 @@ typedef struct iop_word_product {
 } iop_word_product;
 typedef void iop_multiply_words_fn(const iop_word_product *product);
 
+/* Attention's scores and online softmax in one pass, for at most the engine's tile_rows. A score is `factor` times an
+ * element of the product, whose columns are whole tiles of IOP_KEY_TILE keys. Its c gets the weights 2^(score - shift)
+ * as rows of bf16, within 1e-4 before they are rounded, and 0 for a hidden key. They are added to the row's total.
+ * The shift begins at -infinity, and moves to a tile's largest score when it is too far below that. The row's results,
+ * total and earlier weights are then scaled to match. */
+typedef struct iop_weighing {
+    float factor;
+    const uint64_t *const *masks; /* for each tile, the keys that each row sees; NULL for a tile that all see whole */
+    float *results;               /* rows that end with their shift and their total */
+    int64_t result_stride;
+    int64_t result_columns; /* a multiple of IOP_PANEL_COLUMNS */
+} iop_weighing;
+typedef void iop_weigh_pairs_fn(const iop_word_product *scores, const iop_weighing *weighing);
+
 #define IOP_MOST_SLICE_STEPS INT64_C(16)
 #define IOP_MOST_STRIP_COLUMNS INT64_C(64)
 
@@ -94,6 +108,7 @@ typedef float iop_quad_row_fn(int32_t dtype, int64_t n, const void *from, void *
 typedef struct iop_word_kernels {
     iop_word_engine pairs; /* needs iop_kernels.pairs_bf16, since it reads packed bf16 weights in place */
     iop_word_engine quads;
+    iop_weigh_pairs_fn *weigh_pairs; /* may be NULL */
     iop_pair_row_fn *pair_row;
     iop_pair_columns_fn *pair_columns;
     iop_pair_rows_fn *pair_rows;

@@ -7,6 +7,7 @@
 
 iop_word_session_fn iop_uk_begin_amx, iop_uk_end_amx;
 iop_multiply_words_fn iop_uk_multiply_pairs_amx, iop_uk_multiply_quads_amx;
+iop_weigh_pairs_fn iop_uk_weigh_pairs_amx;
 
 /* Shapes the tiles for a block of up to two tiles' rows, unless the session has done so already. */
 void iop_shape_tiles(iop_word_session *session, int64_t rows);

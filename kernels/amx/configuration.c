@@ -26,7 +26,7 @@ void iop_uk_end_amx(iop_word_session *session) {
         _tile_release();
 }
 
-/* multiply.c says what each tile holds. */
+/* blocks.h says what each tile holds. */
 void iop_shape_tiles(iop_word_session *session, int64_t rows) {
     if (session->rows == rows) return;
     session->rows = rows;

@@ -24,5 +24,6 @@ void iop_use_amx(iop_kernels *k, uint32_t features) {
     k->words.pairs = k->words.quads = tiles;
     k->words.pairs.multiply = iop_uk_multiply_pairs_amx;
     k->words.quads.multiply = iop_uk_multiply_quads_amx;
+    k->words.weigh_pairs = iop_uk_weigh_pairs_amx;
     k->vectors_name = "avx512";
 }

@@ -169,6 +169,30 @@ static void mixed_attention_matches_reference(const test_env *env) {
     check_and_free(env, &pairs, &call, MATCH_TOLERANCE);
 }
 
+/* Scores climb or fall along the keys, gently for some queries and by thousands for others, so that shifts move in the
+ * middle of a step. Small integers keep the scores exact. */
+static void steep_scores_match_reference(const test_env *env) {
+    enum { TOKENS = 40, KEYS = 600, SIZE = 8 };
+    const iop_word_engine pairs = engine_of(env, false);
+    test_call call;
+    call_init(&call, "attention", 1);
+    call.tolerance = dtype_tolerance(IOP_BF16);
+    iop_attention_args *a = &call.args.attention;
+    a->q = integer_tensor(&call, IOP_BF16, SHAPE(TOKENS, 1, SIZE), -1, 1);
+    a->k = integer_tensor(&call, IOP_BF16, SHAPE(KEYS, 1, SIZE), -1, 1);
+    a->v = bell_tensor(&call, IOP_BF16, SHAPE(KEYS, 1, SIZE), 1);
+    for (int64_t token = 0; token < TOKENS; token++)
+        iop_set_float(&a->q, iop_row_offset(&a->q, token), ldexpf(token % 2 ? 1 : -1, (int)(token / 2) - 4));
+    for (int64_t key = 0, height = 0; key < KEYS; key++, height += key % 50 == 0)
+        iop_set_float(&a->k, iop_row_offset(&a->k, key), (float)height);
+    a->q_starts = index_list(&call, (const int64_t[]){0, TOKENS}, 2);
+    a->kv_starts = index_list(&call, (const int64_t[]){0, KEYS}, 2);
+    a->causal = 1;
+    a->scale = 0.5;
+    a->out = blank_tensor(&call, IOP_BF16, SHAPE(TOKENS, 1, SIZE));
+    check_and_free(env, &pairs, &call, MATCH_TOLERANCE);
+}
+
 static void a_nan_scale_reaches_only_those_who_see_it(const test_env *env) {
     enum { TOKENS = 20, SIZE = 12 };
     const iop_word_engine pairs = engine_of(env, false);
@@ -219,6 +243,7 @@ int main(int argc, char **argv) {
     ADD_TEST(scaled_quads_are_exact, ON_CPU_LEVELS);
     ADD_TEST(uneven_experts_match_reference, ON_CPU_LEVELS);
     ADD_TEST(mixed_attention_matches_reference, ON_CPU_LEVELS);
+    ADD_TEST(steep_scores_match_reference, ON_CPU_LEVELS);
     ADD_TEST(a_nan_scale_reaches_only_those_who_see_it, ON_CPU_LEVELS);
     ADD_TEST(long_preprocess_matches_reference, ON_CPU_LEVELS);
     return suite_run(argc, argv);

@@ -105,6 +105,11 @@ static void multiply_quads(const iop_word_product *p) {
                   2 * engine_speedup);
 }
 
+static void weigh_pairs(const iop_word_product *scores, const iop_weighing *weighing) {
+    multiply_pairs(scores);
+    count_values(scores->rows * scores->columns);
+}
+
 static void count_in_engine(iop_word_engine *engine, iop_multiply_words_fn *counter) {
     if (engine->multiply) engine->multiply = counter;
     engine->begin = engine->end = NULL;
@@ -113,6 +118,7 @@ static void count_in_engine(iop_word_engine *engine, iop_multiply_words_fn *coun
 static void count_in_words(iop_word_kernels *w) {
     count_in_engine(&w->pairs, multiply_pairs);
     count_in_engine(&w->quads, multiply_quads);
+    if (w->weigh_pairs) w->weigh_pairs = weigh_pairs;
     w->pair_row = pair_row;
     w->pair_columns = pair_columns;
     w->pair_rows = pair_rows;

@@ -154,6 +154,10 @@ static void pack_tile(packed_run *p, int64_t t) {
     pack_keys(p, &plan->values, t, rows, first_part_steps(plan), &(iop_upcoming){rows, 0, 0});
 }
 
+static float *results_of(const iop_step *step, const iop_band *band) {
+    return step->partial + iop_band_start(step->unit, band) * step->plan->out_stride;
+}
+
 /* Each band has two products, which share its part of the prefetching. */
 static iop_word_product product_of(const packed_run *p, const iop_band *band, int64_t which) {
     iop_word_product product = {.rows = band->rows, .session = p->step->session};
@@ -163,7 +167,7 @@ static iop_word_product product_of(const packed_run *p, const iop_band *band, in
     return product;
 }
 
-static void find_scores(const packed_run *p, const iop_band *band, int64_t first_tile) {
+static iop_word_product score_product(const packed_run *p, const iop_band *band, int64_t first_tile) {
     const iop_attention_plan *plan = p->step->plan;
     iop_word_product scores = product_of(p, band, 0);
     scores.columns = scores.c_stride = band->tiles * IOP_KEY_TILE;
@@ -172,9 +176,38 @@ static void find_scores(const packed_run *p, const iop_band *band, int64_t first
     scores.a = (const char *)p->step->queries + iop_band_start(p->step->unit, band) * scores.a_bytes;
     scores.panel_bytes = scores.steps * IOP_STEP_BYTES;
     scores.b = p->step->paired.keys + first_tile * TILE_PANELS * scores.panel_bytes;
+    return scores;
+}
+
+static void weigh_in_steps(const packed_run *p, const iop_band *band, int64_t first_tile) {
+    const iop_attention_plan *plan = p->step->plan;
+    iop_word_product scores = score_product(p, band, first_tile);
     scores.c = band->scores;
     plan->engine->multiply(&scores);
     plan->k->scale(band->rows * scores.columns, p->score_factor, band->scores);
+    iop_weigh_keys(p->step, p->run->tiles + first_tile, band);
+    plan->k->words.pair_row(IOP_F32, band->rows * scores.columns, band->scores, p->step->paired.weights);
+}
+
+static bool may_weigh_at_once(const iop_attention_plan *plan) {
+    const iop_attention_args *a = plan->a;
+    return plan->k->words.weigh_pairs && a->softcap == 0 && !iop_present(&a->alibi_slopes) &&
+           !iop_has_row_scales(&a->k_scale) && !iop_has_row_scales(&a->v_scale);
+}
+
+static void weigh_at_once(const packed_run *p, const iop_band *band, int64_t first_tile) {
+    const iop_attention_plan *plan = p->step->plan;
+    const iop_tile *tiles = p->run->tiles + first_tile;
+    const uint64_t *masks[IOP_MOST_RUN_TILES];
+    for (int64_t t = 0; t < band->tiles; t++)
+        masks[t] = tiles[t].whole ? NULL : tiles[t].masks + band->row;
+    iop_word_product scores = score_product(p, band, first_tile);
+    scores.c = p->step->paired.weights;
+    plan->k->words.weigh_pairs(&scores, &(iop_weighing){.factor = p->score_factor,
+                                                        .masks = masks,
+                                                        .results = results_of(p->step, band),
+                                                        .result_stride = plan->out_stride,
+                                                        .result_columns = value_panels(plan) * IOP_PANEL_COLUMNS});
 }
 
 /* Zero times NaN is NaN, so each row gets a copy of the spoilt tiles without the values that it does not see. */
@@ -198,7 +231,6 @@ static void add_values_by_row(const packed_run *p, const iop_band *band, iop_wor
 
 static void add_values(const packed_run *p, const iop_band *band, int64_t first_tile) {
     const iop_attention_plan *plan = p->step->plan;
-    plan->k->words.pair_row(IOP_F32, band->rows * band->tiles * IOP_KEY_TILE, band->scores, p->step->paired.weights);
     iop_word_product values = product_of(p, band, 1);
     values.columns = value_panels(plan) * IOP_PANEL_COLUMNS;
     values.steps = band->tiles * TILE_STEPS;
@@ -206,7 +238,7 @@ static void add_values(const packed_run *p, const iop_band *band, int64_t first_
     values.a_bytes = values.steps * IOP_LINE_BYTES;
     values.b = values_of_tile(p->step, first_tile);
     values.panel_bytes = VALUE_PANEL_BYTES;
-    values.c = p->step->partial + iop_band_start(p->step->unit, band) * plan->out_stride;
+    values.c = results_of(p->step, band);
     values.c_stride = plan->out_stride;
     values.accumulate = true;
     if (p->spoilt)
@@ -231,8 +263,10 @@ static void attend_band(const packed_run *p, iop_band *band) {
         end--;
     if (first == end) return;
     band->tiles = end - first;
-    find_scores(p, band, first);
-    iop_weigh_keys(p->step, p->run->tiles + first, band);
+    if (may_weigh_at_once(p->step->plan))
+        weigh_at_once(p, band, first);
+    else
+        weigh_in_steps(p, band, first);
     add_values(p, band, first);
 }
 

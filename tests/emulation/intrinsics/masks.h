@@ -27,6 +27,9 @@ static inline int soft_is_of_class(float a, int classes) {
 }
 SOFT_BITWISE(_mm512_fpclass_ps_mask, (__m512 a, int classes), 16, soft_is_of_class(SOFT_LANE(a, f32, i), classes))
 
+#undef _mm512_mask_cmp_ps_mask
+#define _mm512_mask_cmp_ps_mask(mask, a, b, relation) ((__mmask16)((mask)&_mm512_cmp_ps_mask(a, b, relation)))
+
 #define _kortestz_mask16_u8(a, b) ((__mmask16)((a) | (b)) == 0)
 #define _cvtu32_mask16(bits) ((__mmask16)(bits))
 #define _cvtu32_mask32(bits) ((__mmask32)(bits))
