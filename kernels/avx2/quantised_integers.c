@@ -3,29 +3,31 @@
 
 #define NARROW_TILE_ROWS 4
 
-INLINE twin to_floats(__m256i low, __m256i high) {
-    return (twin){_mm256_cvtepi32_ps(low), _mm256_cvtepi32_ps(high)};
-}
-
-/* The last two tiles share their rows, since a short one spends its time on widening. */
-INLINE int64_t wide_tile_rows(int64_t rows_left) {
-    return rows_left <= WIDE_TILE_ROWS ? rows_left : iop_min(WIDE_TILE_ROWS, (rows_left + 1) / 2);
+/* Joins the following spans to this one while they are whole groups too, and returns how many that makes. */
+INLINE int32_t join_groups(const iop_code_product *p, iop_step_span *span) {
+    const int64_t steps = span->end - span->first;
+    if (steps != p->b.group_steps || steps >= IOP_INTEGER_SPAN_STEPS) return 1;
+    const int64_t more = (iop_min(p->steps, iop_round_up(span->end, IOP_INTEGER_SPAN_STEPS)) - span->end) / steps;
+    span->group += more;
+    span->group_end = span->end += more * steps;
+    return (int32_t)more + 1;
 }
 
 void iop_uk_multiply_wide_avx2(const iop_code_product *product) {
     const iop_code_product *p = product;
+    const int64_t group_bytes = IOP_PANEL_COLUMNS * iop_element_bytes(p->b.scale_dtype);
     code_walk walk = start_walk(IOP_FORMAT_INT8, p, WIDE_TILE_ROWS);
+    scaled_spans spans = {.c_bytes = p->c_stride * (int64_t)sizeof(float), .scale_dtype = p->b.scale_dtype};
     for (int64_t first_row = 0, rows; first_row < p->rows; first_row += rows) {
-        rows = wide_tile_rows(p->rows - first_row);
+        rows = next_tile_rows(p->rows - first_row, WIDE_TILE_ROWS);
         walk.codes = p->b.codes;
+        spans.c = c_row(p, first_row);
         for (iop_step_span span = {0}; iop_next_span(&p->b, p->steps, IOP_INTEGER_SPAN_STEPS, &span);) {
-            __m256i sums[2 * WIDE_TILE_ROWS];
-            const char *a = a_row(p, first_row) + span.first * WIDE_STEP_BYTES;
-            iop_avx2_wide_tiles[rows - 1](&walk, a, p->a_bytes, span.end - span.first, sums);
-            const twin scales = load_scales(IOP_FORMAT_INT8, &p->b, span.group);
-            for (int64_t row = 0; row < rows; row++, a += p->a_bytes)
-                add_to_row(c_row(p, first_row + row), times(to_floats(sums[2 * row], sums[2 * row + 1]), scales),
-                           all_lanes(((const iop_wide_step *)a)->scale));
+            const int64_t steps = span.end - span.first;
+            spans.scales = (const char *)p->b.scales + span.group * group_bytes;
+            spans.count = join_groups(p, &span);
+            iop_avx2_scaled_tiles[rows - 1](&walk, a_row(p, first_row) + span.first * WIDE_STEP_BYTES, p->a_bytes,
+                                            steps, &spans);
         }
     }
 }
@@ -34,7 +36,7 @@ void iop_uk_sum_wide_avx2(const iop_code_product *product) {
     const iop_code_product *p = product;
     code_walk walk = start_walk(IOP_FORMAT_INT8, p, WIDE_TILE_ROWS);
     for (int64_t first_row = 0, rows; first_row < p->rows; first_row += rows) {
-        rows = wide_tile_rows(p->rows - first_row);
+        rows = next_tile_rows(p->rows - first_row, WIDE_TILE_ROWS);
         __m256i sums[2 * WIDE_TILE_ROWS];
         walk.codes = p->b.codes;
         iop_avx2_wide_tiles[rows - 1](&walk, a_row(p, first_row), p->a_bytes, p->steps, sums);
@@ -90,7 +92,7 @@ INLINE void narrow_tile(int32_t format, bool with_zeros, int64_t rows, const iop
         }
         UNROLL for (int64_t row = 0; row < rows; row++) {
             const __m256i ones = _mm256_set1_epi16(1);
-            twin sum = to_floats(_mm256_madd_epi16(sums[row][0], ones), _mm256_madd_epi16(sums[row][1], ones));
+            twin sum = sums_to_floats(_mm256_madd_epi16(sums[row][0], ones), _mm256_madd_epi16(sums[row][1], ones));
             if (with_zeros) sum = times_plus(zeros, all_lanes(x[row]->sum), sum);
             totals[row] = times_plus(times(sum, scales), all_lanes(x[row]->scale), totals[row]);
             x[row]++;

@@ -1,7 +1,8 @@
-/* The tiles of iop_avx2_wide_tiles. Both sides are 16 bits wide when they are multiplied, so nothing can saturate.
+/* The tiles of quantised_tiles.h. In a wide or scaled tile both sides are 16 bits wide when they are multiplied, so
+ * nothing can saturate. A split tile multiplies bytes, and keeps two constants in ymm10-11.
  *
- * ymm0-11 are sums, ymm12-13 a line of b, ymm14 a pair of a. rsi and r11 are rows 0 and 3 of a, and rdx its stride.
- * rax walks the codes and r9 the prefetches; r10 is the distance between planes. */
+ * ymm0-11 are sums, ymm12-13 a line of b, ymm14 a word of a. rsi and r11 are rows 0 and 3 of a, and rdx its stride.
+ * rax walks the codes and r9 the prefetches; r10 is the distance between planes, and rbx three times that. */
 #include "avx2/quantised_tiles.h"
 
 #if defined(__CET__)
@@ -10,90 +11,233 @@
 #define _CET_ENDBR
 #endif
 
-.macro multiply_row row, low, high, address:vararg
+    .section .rodata
+    .p2align 2
+.Lsign_bits:
+    .long 0x80808080
+.Lones:
+    .long 0x00010001
+
+/* Runs `operation low, high, address` on each row's sums and its word of a, and moves on to the next word. */
+.macro each_row operation
+    if_row 0, \operation, 0, 1, (%rsi)
+    if_row 1, \operation, 2, 3, (%rsi, %rdx)
+    if_row 2, \operation, 4, 5, (%rsi, %rdx, 2)
+    if_row 3, \operation, 6, 7, (%r11)
+    if_row 4, \operation, 8, 9, (%r11, %rdx)
+    if_row 5, \operation, 10, 11, (%r11, %rdx, 2)
+    .set .Lword, .Lword + 4
+.endm
+
+.macro if_row row, operation, arguments:vararg
     .if \row < .Lrows
-        vpbroadcastd .Lpair\address, %ymm14
-        vpmaddwd %ymm12, %ymm14, %ymm15
-        vpmaddwd %ymm13, %ymm14, %ymm14
-        vpaddd %ymm15, %ymm\low, %ymm\low
-        vpaddd %ymm14, %ymm\high, %ymm\high
+        \operation \arguments
     .endif
 .endm
 
-.macro multiply_quarter codes, ahead
+.macro clear_sums low, high, address:vararg
+    vpxor %xmm\low, %xmm\low, %xmm\low
+    vpxor %xmm\high, %xmm\high, %xmm\high
+.endm
+
+.macro store_sums low, high, address:vararg
+    vmovdqa %ymm\low, (32 * \low)(%r8)
+    vmovdqa %ymm\high, (32 * \high)(%r8)
+.endm
+
+.macro set_to_pair low, high, address:vararg
+    vpbroadcastd .Lword\address, %ymm14
+    vpmaddwd %ymm12, %ymm14, %ymm\low
+    vpmaddwd %ymm13, %ymm14, %ymm\high
+.endm
+
+.macro add_pair low, high, address:vararg
+    vpbroadcastd .Lword\address, %ymm14
+    vpmaddwd %ymm12, %ymm14, %ymm15
+    vpmaddwd %ymm13, %ymm14, %ymm14
+    vpaddd %ymm15, %ymm\low, %ymm\low
+    vpaddd %ymm14, %ymm\high, %ymm\high
+.endm
+
+.macro add_quad low, high, address:vararg
+    vpbroadcastd .Lword\address, %ymm14
+    vpmaddubsw %ymm14, %ymm12, %ymm15
+    vpmaddubsw %ymm14, %ymm13, %ymm14
+    vpmaddwd %ymm11, %ymm15, %ymm15
+    vpmaddwd %ymm11, %ymm14, %ymm14
+    vpaddd %ymm15, %ymm\low, %ymm\low
+    vpaddd %ymm14, %ymm\high, %ymm\high
+.endm
+
+.macro wide_line operation, line, codes:vararg
+    vpmovsxbw \line\codes, %ymm12
+    vpmovsxbw (\line + 16)\codes, %ymm13
+    each_row \operation
+.endm
+
+/* It leaves out the words before .Lword, which can only be the step's first. */
+.macro wide_quarter codes, ahead
     prefetcht0 \ahead
     prefetcht0 64\ahead
     .irp line, 0, 32, 64, 96
-        vpmovsxbw \line\codes, %ymm12
-        vpmovsxbw (\line + 16)\codes, %ymm13
-        multiply_row 0, 0, 1, (%rsi)
-        multiply_row 1, 2, 3, (%rsi, %rdx)
-        multiply_row 2, 4, 5, (%rsi, %rdx, 2)
-        multiply_row 3, 6, 7, (%r11)
-        multiply_row 4, 8, 9, (%r11, %rdx)
-        multiply_row 5, 10, 11, (%r11, %rdx, 2)
-        .set .Lpair, .Lpair + 4
+        .if .Lword % 16 == \line / 8
+            wide_line add_pair, \line, \codes
+        .endif
     .endr
 .endm
 
-.macro define_wide_tile rows
+.macro split_quarter codes, ahead
+    .irp line, 0, 64
+        prefetcht0 \line\ahead
+        vpxor \line\codes, %ymm10, %ymm13
+        vpxor (\line + 32)\codes, %ymm10, %ymm14
+        vpunpcklwd %ymm14, %ymm13, %ymm12
+        vpunpckhwd %ymm14, %ymm13, %ymm13
+        each_row add_quad
+    .endr
+.endm
+
+.macro step quarter, step_bytes
+    \quarter "(%rax)", "(%r9)"
+    \quarter "(%rax, %r10)", "(%r9, %r10)"
+    \quarter "(%rax, %r10, 2)", "(%r9, %r10, 2)"
+    \quarter "(%rax, %rbx)", "(%r9, %rbx)"
+    sub $-128, %rax
+    add WALK_AHEAD_STEP(%rdi), %r9
+    add $\step_bytes, %rsi
+    .if .Lrows > 3
+        add $\step_bytes, %r11
+    .endif
+.endm
+
+.macro sum_steps quarter, step_bytes
+    each_row clear_sums
+    .set .Lword, 0
+    .p2align 4
+1:  step \quarter, \step_bytes
+    dec %rcx
+    jg 1b
+    each_row store_sums
+.endm
+
+.macro wide_tile
+    sum_steps wide_quarter, WIDE_STEP_BYTES
+.endm
+
+.macro split_tile
+    vpbroadcastd .Lsign_bits(%rip), %ymm10
+    vpbroadcastd .Lones(%rip), %ymm11
+    sum_steps split_quarter, 32
+.endm
+
+/* ---- the scaled tile ----
+ * r8 is its scaled_spans, and r12 walks their scales. rbp counts a span's steps, and then walks down c. */
+
+.macro load_scales
+    prefetcht0 512(%r12)
+    cmpl $SCALES_F16, SPANS_SCALE_DTYPE(%r8)
+    jl 4f
+    je 5f
+    vpmovzxwd (%r12), %ymm12
+    vpmovzxwd 16(%r12), %ymm13
+    vpslld $16, %ymm12, %ymm12
+    vpslld $16, %ymm13, %ymm13
+    jmp 6f
+5:  vcvtph2ps (%r12), %ymm12
+    vcvtph2ps 16(%r12), %ymm13
+    jmp 6f
+4:  vmovups (%r12), %ymm12
+    vmovups 32(%r12), %ymm13
+    add $32, %r12
+6:  add $32, %r12
+.endm
+
+.macro add_to_c low, high, address:vararg
+    vbroadcastss .Lword\address, %ymm14
+    vcvtdq2ps %ymm\low, %ymm\low
+    vcvtdq2ps %ymm\high, %ymm\high
+    vmulps %ymm12, %ymm\low, %ymm\low
+    vmulps %ymm13, %ymm\high, %ymm\high
+    vfmadd213ps (%rbp), %ymm14, %ymm\low
+    vfmadd213ps 32(%rbp), %ymm14, %ymm\high
+    vmovups %ymm\low, (%rbp)
+    vmovups %ymm\high, 32(%rbp)
+    .if \high + 1 < 2 * .Lrows
+        add SPANS_C_BYTES(%r8), %rbp
+    .endif
+.endm
+
+.macro scaled_tile
+    mov SPANS_SCALES(%r8), %r12
+    jmp 2f
+    .p2align 4
+1:  .set .Lword, 0
+    wide_line add_pair, 0, (%rax)
+    jmp 3f
+2:  mov %rcx, %rbp
+    .set .Lword, 0
+    wide_line set_to_pair, 0, (%rax)
+3:  step wide_quarter, WIDE_STEP_BYTES
+    dec %rbp
+    jg 1b
+    load_scales
+    mov SPANS_C(%r8), %rbp
+    .set .Lword, -4 /* the last step's scale */
+    each_row add_to_c
+    decl SPANS_COUNT(%r8)
+    jg 2b
+.endm
+
+.macro define_tile name, rows
     .set .Lrows, \rows
-    .set .Lpair, 0
+    .set .Lword, 0
+    .text
     .p2align 6
-    .type wide_tile_\rows, @function
-wide_tile_\rows:
+    .type \name\()_\rows, @function
+\name\()_\rows:
     .cfi_startproc
     _CET_ENDBR
-    push %rbx
-    .cfi_adjust_cfa_offset 8
-    .cfi_rel_offset %rbx, 0
+    .irp register, rbx, rbp, r12
+        push %\register
+        .cfi_adjust_cfa_offset 8
+        .cfi_rel_offset %\register, 0
+    .endr
     mov WALK_CODES(%rdi), %rax
     mov WALK_PLANE_BYTES(%rdi), %r10
     mov WALK_AHEAD(%rdi), %r9
     lea (%r10, %r10, 2), %rbx
     lea (%rdx, %rdx, 2), %r11
     add %rsi, %r11
-    .irp sum, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
-        .if \sum < 2 * \rows
-            vpxor %xmm\sum, %xmm\sum, %xmm\sum
-        .endif
-    .endr
-    .p2align 4
-1:  multiply_quarter "(%rax)", "(%r9)"
-    multiply_quarter "(%rax, %r10)", "(%r9, %r10)"
-    multiply_quarter "(%rax, %r10, 2)", "(%r9, %r10, 2)"
-    multiply_quarter "(%rax, %rbx)", "(%r9, %rbx)"
-    add $128, %rax
-    add WALK_AHEAD_STEP(%rdi), %r9
-    add $WIDE_STEP_BYTES, %rsi
-    add $WIDE_STEP_BYTES, %r11
-    dec %rcx
-    jg 1b
+    \name
     mov %rax, WALK_CODES(%rdi)
     mov %r9, WALK_AHEAD(%rdi)
-    .irp sum, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
-        .if \sum < 2 * \rows
-            vmovdqa %ymm\sum, (32 * \sum)(%r8)
-        .endif
-    .endr
     vzeroupper
-    pop %rbx
-    .cfi_adjust_cfa_offset -8
+    .irp register, r12, rbp, rbx
+        pop %\register
+        .cfi_adjust_cfa_offset -8
+    .endr
     ret
     .cfi_endproc
-    .size wide_tile_\rows, . - wide_tile_\rows
+    .size \name\()_\rows, . - \name\()_\rows
+    .section .data.rel.ro, "aw"
+    .quad \name\()_\rows
 .endm
 
-    .text
-    .irp rows, 1, 2, 3, 4, 5, 6
-        define_wide_tile \rows
-    .endr
-
+.macro define_tiles name, most_rows
     .section .data.rel.ro, "aw"
     .p2align 3
-    .globl iop_avx2_wide_tiles
-    .hidden iop_avx2_wide_tiles
-iop_avx2_wide_tiles:
-    .quad wide_tile_1, wide_tile_2, wide_tile_3, wide_tile_4, wide_tile_5, wide_tile_6
+    .globl iop_avx2_\name\()s
+    .hidden iop_avx2_\name\()s
+iop_avx2_\name\()s:
+    .irp rows, 1, 2, 3, 4, 5, 6
+        .if \rows <= \most_rows
+            define_tile \name, \rows
+        .endif
+    .endr
+.endm
+
+    define_tiles wide_tile, WIDE_TILE_ROWS
+    define_tiles scaled_tile, WIDE_TILE_ROWS
+    define_tiles split_tile, SPLIT_TILE_ROWS
 
     .section .note.GNU-stack, "", @progbits

@@ -3,6 +3,7 @@
 #define IOP_KERNELS_AVX2_QUANTISED_TILES_H
 
 #define WIDE_TILE_ROWS 6
+#define SPLIT_TILE_ROWS 5
 #define WIDE_STEP_BYTES 68
 
 /* Offsets in a code_walk. */
@@ -10,6 +11,14 @@
 #define WALK_PLANE_BYTES 8
 #define WALK_AHEAD 16
 #define WALK_AHEAD_STEP 24
+
+/* Offsets in a scaled_spans. */
+#define SPANS_C 0
+#define SPANS_C_BYTES 8
+#define SPANS_SCALES 16
+#define SPANS_SCALE_DTYPE 24
+#define SPANS_COUNT 28
+#define SCALES_F16 2 /* f32 is below it, and bf16 above */
 
 #ifndef __ASSEMBLER__
 #include "avx2/vectors.h"
@@ -21,6 +30,26 @@ _Static_assert(sizeof(iop_wide_step) == WIDE_STEP_BYTES, "iop_wide_step has chan
 /* Sums `steps` of int8 codes times iop_wide_step into sums[rows][16], and moves the walk on. By rows from 1. */
 typedef void wide_tile_fn(code_walk *walk, const void *a, int64_t a_bytes, int64_t steps, __m256i *sums);
 extern wide_tile_fn *const iop_avx2_wide_tiles[WIDE_TILE_ROWS];
+
+/* Spans of one length, each with the next row of scales. */
+typedef struct scaled_spans {
+    float *c;
+    int64_t c_bytes;
+    const void *scales;
+    int32_t scale_dtype;
+    int32_t count;
+} scaled_spans;
+
+_Static_assert(offsetof(scaled_spans, count) == SPANS_COUNT, "scaled_spans has changed");
+_Static_assert(IOP_F32<SCALES_F16 && IOP_F16 == SCALES_F16 && IOP_BF16> SCALES_F16, "iop_dtype has changed");
+
+/* Adds what a wide tile would sum for each span, times its scales, to c. It counts the spans down. */
+typedef void scaled_tile_fn(code_walk *walk, const void *a, int64_t a_bytes, int64_t steps, scaled_spans *spans);
+extern scaled_tile_fn *const iop_avx2_scaled_tiles[WIDE_TILE_ROWS];
+
+/* As a wide tile, for rows of int8 in which no pair sums to more than 128 either way, with 128 added to the codes. The
+ * columns come out as 0-3, 8-11, 4-7, 12-15. */
+extern wide_tile_fn *const iop_avx2_split_tiles[SPLIT_TILE_ROWS];
 
 /* Keeps the compiler from regrouping a chain of sums, for which it would spill the terms. */
 #define PIN(vector) __asm__("" : "+x"(vector))
@@ -64,6 +93,10 @@ INLINE __m256i nibbles_of(int32_t format, __m256i codes, int64_t high, char offs
     if (format != IOP_FORMAT_MXFP4) return nibbles;
     static const int8_t doubled[32] = {IOP_DOUBLED_E2M1, IOP_DOUBLED_E2M1};
     return _mm256_shuffle_epi8(_mm256_add_epi8(load_256(doubled), _mm256_set1_epi8(offset)), nibbles);
+}
+
+INLINE twin sums_to_floats(__m256i low, __m256i high) {
+    return (twin){_mm256_cvtepi32_ps(low), _mm256_cvtepi32_ps(high)};
 }
 
 INLINE void add_to_row(float *c, twin a, twin b) {

@@ -5,7 +5,7 @@
 #include "isa.h"
 #include "support/literals.h"
 
-#define OUTPUTS 48
+#define OUTPUTS 96
 
 typedef struct problem {
     int64_t rows;
@@ -93,16 +93,17 @@ static void random_sums_are_exact(const test_env *env) {
     FOR_EACH_SEED(seed, 20) {
         rng r = {seed};
         const int64_t rows = random_size(&r, IOP_GEMM_MAX_ROWS), first_column = 16 * random_int(&r, 0, 2);
-        problem p = start_problem(rows, random_size(&r, 5000));
+        problem p = start_problem(rows, random_size(&r, 3000));
+        const int64_t rarity = RANDOM_CHOICE(&r, 1, 10, 100); /* of large values, which some kernels take apart */
         for (int64_t i = 0; i < p.rows * p.depth; i++)
-            p.x[i] = (int8_t)random_int(&r, -128, 127);
+            p.x[i] = (int8_t)(one_in(&r, rarity) ? random_int(&r, -128, 127) : random_int(&r, -64, 64));
         for (int64_t i = 0; i < OUTPUTS * p.depth; i++)
             p.weight[i] = (int8_t)random_int(&r, -128, 127);
         for (int n = 0; n < OUTPUTS; n++) {
             p.scales[n] = random_bell(&r);
             p.bias[n] = (int32_t)random_int(&r, -100000, 100000);
         }
-        check_and_free(env, &p, first_column, random_int(&r, 1, OUTPUTS - first_column));
+        check_and_free(env, &p, first_column, random_int(&r, one_in(&r, 3) ? 1 : 64, OUTPUTS - first_column));
     }
 }
 

@@ -161,15 +161,17 @@ static void expect_reference_product(const test_env *env, const weight *w, int64
     free(expected);
 }
 
-/* Every 32 values of x begin with +-127, so they round to themselves. */
+/* Every 32 values of x begin with +-127, so they round to themselves. Few of the others are large if `spread` is small,
+ * which some kernels make use of. */
 static void lossless_products_are_exact(const test_env *env) {
     FOR_EACH_SEED(seed, 20) {
         rng r = {seed};
         weight w = random_weight(&r, format_of(env));
         const int64_t rows = random_size(&r, one_in(&r, 4) ? 110 : 14);
         float *x = zeroed((size_t)(rows * w.depth), sizeof *x);
+        const int64_t spread = RANDOM_CHOICE(&r, 1, 40, 70, 127);
         for (int64_t i = 0; i < rows * w.depth; i++)
-            x[i] = (float)(i % w.depth % 32 ? random_int(&r, -127, 127) : RANDOM_CHOICE(&r, -127, 127));
+            x[i] = (float)(i % w.depth % 32 ? random_int(&r, -spread, spread) : RANDOM_CHOICE(&r, -127, 127));
         expect_reference_product(env, &w, rows, x, 0);
         free(x);
         free_weight(&w);
@@ -278,6 +280,35 @@ static void extreme_values_do_not_saturate(const test_env *env) {
     }
 }
 
+/* A product of bytes sums two neighbours in 16 bits. These pairs sum to just what that can hold, and a few to more. */
+static void pairs_at_the_limit_of_16_bits_are_exact(const test_env *env) {
+    enum { MOST_DEPTH = 2400, MOST_ROWS = 17 };
+    static const float safe[][2] = {{127, 1}, {64, 64}, {1, 127}, {127, -127}, {0, 127}};
+    static const float large[][2] = {{127, 2}, {64, 65}, {127, 127}};
+    static float x[MOST_ROWS * MOST_DEPTH];
+    FOR_EACH_SEED(seed, 10) {
+        rng r = {seed};
+        const int64_t depth = 2 * random_int(&r, 320, MOST_DEPTH / 2), rows = random_int(&r, 1, MOST_ROWS);
+        const int64_t rarity = RANDOM_CHOICE(&r, 5, 20, 20, 1000);
+        for (int64_t i = 0; i < rows * depth; i += 2) {
+            const float *pair = i % depth % 32 == 0  ? safe[0]
+                                : one_in(&r, rarity) ? large[random_int(&r, 0, 2)]
+                                                     : safe[random_int(&r, 0, 4)];
+            const float sign = (float)RANDOM_CHOICE(&r, -1, 1);
+            x[i] = sign * pair[0];
+            x[i + 1] = sign * pair[1];
+        }
+        weight w = {.format = IOP_FORMAT_INT8, .depth = depth, .block = {1, RANDOM_CHOICE(&r, 256, 352, 4096, 4096)}};
+        const iop_weight_part part = add_part(&w, random_int(&r, 150, 160), (const int64_t[]){0, 0}, IOP_F32, false);
+        for (int64_t i = 0; i < count_of(&part.weight); i++)
+            ((int8_t *)part.weight.data)[i] = (int8_t)RANDOM_CHOICE(&r, 127, 127, -128, -128, -1, 5);
+        for (int64_t i = 0; i < count_of(&part.scale); i++)
+            set_scale(&part, i, (int)random_int(&r, 0, 1));
+        expect_reference_product(env, &w, rows, x, 0);
+        free_weight(&w);
+    }
+}
+
 static void zero_tiny_huge_and_nan_rows_keep_to_themselves(const test_env *env) {
     enum { DEPTH = 64, MOST_ROWS = 70 };
     static const float values[] = {0, 6e-38f, 1, 1, -1e30f};
@@ -336,6 +367,7 @@ int main(int argc, char **argv) {
     ADD_TEST_FOR_EACH(packing_is_small_and_loses_nothing, ON_CPU_LEVELS, formats);
     ADD_TEST_FOR_EACH(extreme_values_do_not_saturate, ON_CPU_LEVELS, formats);
     ADD_TEST_FOR_EACH(zero_tiny_huge_and_nan_rows_keep_to_themselves, ON_CPU_LEVELS, formats);
+    ADD_TEST(pairs_at_the_limit_of_16_bits_are_exact, ON_CPU_LEVELS);
     ADD_TEST(one_fp8_nan_spoils_only_its_column, ON_CPU_LEVELS);
     ADD_TEST(every_mxfp4_scale_is_read, ON_CPU_LEVELS);
     return suite_run(argc, argv);

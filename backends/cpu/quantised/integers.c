@@ -17,8 +17,8 @@ static void widen_row(int64_t depth, const int8_t *x, iop_wide_step *to) {
 }
 
 /* `batch` has the rows and the whole depth. */
-static void multiply_panel(iop_panel_source *source, const iop_gemm_block *block, const iop_code_product *batch,
-                           int64_t column, float *out) {
+static void multiply_panel(iop_multiply_codes_fn *sum, iop_panel_source *source, const iop_gemm_block *block,
+                           const iop_code_product *batch, int64_t column, float *out) {
     int64_t totals[BATCH_ROWS][IOP_PANEL_COLUMNS];
     int32_t sums[BATCH_ROWS][IOP_PANEL_COLUMNS];
     memset(totals, 0, (size_t)batch->rows * sizeof totals[0]);
@@ -32,7 +32,7 @@ static void multiply_panel(iop_panel_source *source, const iop_gemm_block *block
         part.steps = iop_min(most, batch->steps - step);
         part.a = (const iop_wide_step *)batch->a + step;
         part.b = iop_panel_at(source, block->first_column + column, step, part.steps);
-        source->cpu->quantised.sum_wide(&part);
+        sum(&part);
         for (int64_t row = 0; row < batch->rows; row++) {
             for (int64_t i = 0; i < IOP_PANEL_COLUMNS; i++)
                 totals[row][i] += sums[row][i];
@@ -57,7 +57,12 @@ void iop_multiply_integers(const iop_cpu *cpu, const iop_gemm_block *block, cons
         batch.rows = iop_min(BATCH_ROWS, block->rows - first_row);
         for (int64_t row = 0; row < batch.rows; row++)
             widen_row(depth, block->x[first_row + row], x + row * steps);
+        iop_multiply_codes_fn *sum = cpu->quantised.sum_wide;
+        if (block->weight->packed) { /* or the panels would differ in `plane_bytes` */
+            batch.b = iop_panel_at(&source, block->first_column, 0, steps);
+            if (iop_try_splitting(&cpu->quantised, &batch, block->columns, x)) sum = cpu->quantised.sum_split;
+        }
         for (int64_t column = 0; column < block->columns; column += IOP_PANEL_COLUMNS)
-            multiply_panel(&source, block, &batch, column, scratch->sums + first_row * IOP_GEMM_SUM_STRIDE);
+            multiply_panel(sum, &source, block, &batch, column, scratch->sums + first_row * IOP_GEMM_SUM_STRIDE);
     }
 }

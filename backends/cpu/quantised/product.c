@@ -169,6 +169,8 @@ static void multiply_slice(const slice *s) {
         }
         product.next_panel_bytes = column + IOP_PANEL_COLUMNS < block->columns ? source.layout.panel_bytes : 0;
         product.c = s->scratch->sums + column;
+        if (s->route == WIDE && column == 0 && iop_try_splitting(q, &product, block->columns, s->scratch->x))
+            multiply = q->multiply_split;
         if (s->route == DECODED)
             multiply_decoded(s, column, &product.b, product.next_panel_bytes);
         else
