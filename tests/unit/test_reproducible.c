@@ -1,5 +1,6 @@
 /* Results keep their bits whatever the threads and, with batch_invariant, whatever the batch. */
 #include "support/axes.h"
+#include "support/deep_calls.h"
 #include "support/execute.h"
 #include "support/pool.h"
 #include "support/random_calls.h"
@@ -143,10 +144,35 @@ static void batch_does_not_change_bits(const test_env *env) {
     iop_context_destroy(ctx);
 }
 
+/* The pieces grow from one token, past every number of rows at which a driver changes its method. Threads may cut a
+ * long sum too, so the first piece has many. */
+static void batch_keeps_long_sums(const test_env *env) {
+    iop_context *ctx = context_like(env, (iop_context_options){.batch_invariant = 1, .threads = 1});
+    test_pool many;
+    pool_start_reversed(&many, 128);
+    FOR_EACH_SEED(seed, 5 * DEEP_CALL_KINDS / 2) { /* CI's sample still has every kind */
+        test_call call, whole, pieces;
+        deep_call(&call, env->op, seed);
+        call_result(&call, ctx, NULL, &whole);
+        call_clone(&call, &pieces);
+        const int64_t tokens = dimension_size(&call, "T");
+        for (int64_t first = 0, count = 1; first < tokens; first += count, count += 1 + count / 3) {
+            test_call piece = slice_dimension(&pieces, "T", first, iop_min(count, tokens - first));
+            EXPECT_OK(call_execute(&piece, ctx, first == 0 ? &many.pool : NULL));
+        }
+        expect_agreement(&call, &whole, &pieces, MATCH_BITS);
+        call_free(&whole);
+        call_free(&pieces);
+        call_free(&call);
+    }
+    iop_context_destroy(ctx);
+}
+
 int main(int argc, char **argv) {
     ADD_TEST_FOR_EACH(threads_do_not_change_bits, ON_CPU_LEVELS, all_operators);
     for (const char *const *op = all_operators; *op; op++) /* cache_copy is defined on its batch as a whole */
         if (strcmp(*op, "cache_copy") != 0)
             suite_add("batch_does_not_change_bits", batch_does_not_change_bits, ON_HOSTS, *op);
+    ADD_TEST_FOR_EACH(batch_keeps_long_sums, ON_CPU_LEVELS, deep_operators);
     return suite_run(argc, argv);
 }
