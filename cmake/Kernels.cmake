@@ -10,6 +10,7 @@ set(INFEROP_KERNEL_FLAGS "" CACHE STRING "More compiler flags for those folders,
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.c kernels/generic/*.c)
 add_library(inferop_kernels OBJECT ${kernel_sources})
 target_include_directories(inferop_kernels PUBLIC kernels backends include)
+target_compile_options(inferop_kernels PRIVATE ${INFEROP_HOT_CODE})
 
 # inferop_add_kernels(PROCESSOR regex FLAGS flags... [EXTENSIONS suffix=flag...])
 # Builds the calling folder with FLAGS, but for its table.c. Files named *_SUFFIX.c get that extension's flag as well,

@@ -1,24 +1,31 @@
 # libinferop, shared and static from one compilation, and the plug-ins that it loads.
 
 # The core and the built-in backends: all but the kernels and the plug-in loader.
-file(GLOB core_sources CONFIGURE_DEPENDS
-    src/*.c src/ops/*.c src/rotary/*.c src/comm/*.c src/trace/*.c backends/reference/*.c)
+file(GLOB core_sources CONFIGURE_DEPENDS src/*.c src/ops/*.c src/rotary/*.c src/comm/*.c src/trace/*.c)
+file(GLOB reference_sources CONFIGURE_DEPENDS backends/reference/*.c)
 file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS backends/cpu/*.c)
 list(REMOVE_ITEM core_sources ${PROJECT_SOURCE_DIR}/src/plugin.c)
-add_library(inferop_core OBJECT ${core_sources} ${cpu_sources})
+add_library(inferop_core OBJECT ${core_sources} ${reference_sources} ${cpu_sources})
 target_include_directories(inferop_core PRIVATE include src backends kernels)
 
 set(core_libraries PkgConfig::CJSON Threads::Threads m)
-if(INFEROP_OPENMP)
-    find_package(OpenMP REQUIRED COMPONENTS C)
-    list(APPEND core_libraries OpenMP::OpenMP_C)
-endif()
 if(INFEROP_HWLOC)
     pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.5)
     list(APPEND core_libraries PkgConfig::HWLOC)
-    target_compile_definitions(inferop_core PRIVATE IOP_WITH_HWLOC)
 endif()
 target_link_libraries(inferop_core PRIVATE ${core_libraries})
+
+# Only the files that use hwloc or OpenMP hear of them, so builds with and without share the rest in a compiler cache.
+if(INFEROP_HWLOC)
+    set_property(SOURCE src/topology.c src/comm/machine.c APPEND PROPERTY COMPILE_DEFINITIONS IOP_WITH_HWLOC)
+endif()
+if(INFEROP_OPENMP)
+    find_package(OpenMP REQUIRED COMPONENTS C)
+    list(APPEND core_libraries OpenMP::OpenMP_C)
+    set_source_files_properties(src/topology.c backends/cpu/runner.c PROPERTIES
+        COMPILE_FLAGS "${OpenMP_C_FLAGS}" INCLUDE_DIRECTORIES "${OpenMP_C_INCLUDE_DIRS}")
+endif()
+set_property(SOURCE ${reference_sources} APPEND PROPERTY COMPILE_OPTIONS ${INFEROP_HOT_CODE})
 
 # inferop_add_library(TARGET SHARED|STATIC KERNEL_OBJECTS...)
 function(inferop_add_library target kind)

@@ -28,6 +28,9 @@ if(INFEROP_WERROR)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_flags}>")
 
+# The sanitizers compile three times as fast unoptimised, so their presets optimise only where the tests spend their time.
+set(INFEROP_HOT_CODE $<$<CONFIG:Checked>:-O1>)
+
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(CJSON REQUIRED IMPORTED_TARGET libcjson)

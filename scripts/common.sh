@@ -51,9 +51,9 @@ python_environment() {
     cp "$2" "$1/installed.txt"
 }
 
-# build PRESET [CMAKE_OPTION...], into build/PRESET
+# build PRESET [CMAKE_OPTION...], into build/PRESET. CI's slow cuda kernels must not outlive it there.
 build() {
-    cmake --preset "$@"
+    cmake -UINFEROP_CUDA_UNTUNED --preset "$@"
     cmake --build "build/$1"
 }
 

@@ -8,6 +8,7 @@ target_link_libraries(inferop_accelerator PUBLIC Threads::Threads ${CMAKE_DL_LIB
 file(GLOB stub_sources CONFIGURE_DEPENDS stub/*.c)
 add_library(inferop_stub_device STATIC ${stub_sources})
 target_link_libraries(inferop_stub_device PUBLIC inferop_accelerator)
+target_compile_options(inferop_stub_device PRIVATE ${INFEROP_HOT_CODE})
 
 # Builds the calling folder as the backends NAME and NAME-stub, which differ only in entry.c, and its folder `stub` as
 # libiop-STUB-stub.so, the target inferop-STUB-stub.
