@@ -35,6 +35,7 @@ function(inferop_add_library target kind)
     set_target_properties(${target} PROPERTIES OUTPUT_NAME inferop)
     if(kind STREQUAL SHARED)
         target_compile_definitions(${target} PRIVATE IOP_WITH_PLUGINS)
+        target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/generated)
         # libgomp crashes if it is unloaded while its threads live.
         target_link_options(${target} PRIVATE
             LINKER:-z,nodelete LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
@@ -61,9 +62,9 @@ endfunction()
 # Says why a backend's plug-in is not built: now, and again when a program asks for it.
 function(inferop_skip_plugin name reason)
     message(STATUS "inferop: not building the ${name} plug-in: ${reason}")
-    set_property(SOURCE ${PROJECT_SOURCE_DIR}/src/plugin.c DIRECTORY ${PROJECT_SOURCE_DIR} APPEND PROPERTY
-        COMPILE_DEFINITIONS "IOP_WITHOUT_${name}=\"${reason}\"")
+    set_property(TARGET inferop APPEND_STRING PROPERTY SKIPPED_PLUGINS "SKIPPED(\"${name}\", \"${reason}\")\n")
 endfunction()
+file(GENERATE OUTPUT generated/skipped_plugins.inc CONTENT "$<TARGET_PROPERTY:inferop,SKIPPED_PLUGINS>")
 
 # Adds each folder that the patterns match and that has a CMakeLists.txt.
 macro(inferop_add_folders)

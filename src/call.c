@@ -83,13 +83,7 @@ static iop_status run(void *invocation) {
     return iop_run_in_workspace(made->call.context, made->backend_op, &made->call, &made->info);
 }
 
-iop_status iop_check_and_run(iop_invocation *made) {
-    IOP_TRY(check_indices(made));
-    return run(made);
-}
-
-static iop_status check_and_trace(iop_invocation *made) {
-    IOP_TRY(check_indices(made));
+static iop_status run_traced(iop_invocation *made) {
     return iop_trace(&(iop_traced_call){.ctx = made->call.context,
                                         .op = &made->validation.op->public,
                                         .args = made->given_args,
@@ -99,17 +93,29 @@ static iop_status check_and_trace(iop_invocation *made) {
                                         .job = made});
 }
 
+iop_status iop_check_and_run(iop_invocation *made, bool traced) {
+    IOP_TRY(check_indices(made));
+    return traced ? run_traced(made) : run(made);
+}
+
 iop_status iop_run_call(iop_invocation *made) {
-    if (!made->validation.empty) IOP_TRY(iop_is_tracing() ? check_and_trace(made) : iop_check_and_run(made));
+    if (!made->validation.empty) IOP_TRY(iop_check_and_run(made, iop_is_tracing()));
     memcpy(last_kernel, made->info.kernel, sizeof last_kernel - 1);
     return IOP_OK;
 }
 
+/* Not if `exec` is invalid, which preparing the call then reports. */
+static bool joins_a_graph(iop_context *ctx, const iop_exec *exec) {
+    iop_thread_pool pool;
+    iop_call call;
+    return iop_any_capture_open(ctx) && iop_begin_call(ctx, exec, &pool, &call) == IOP_OK &&
+           iop_is_capturing(ctx, call.stream);
+}
+
 iop_status iop_operator_run(iop_context *ctx, const iop_operator *op, const void *args, const iop_exec *exec) {
+    if (ctx && op && joins_a_graph(ctx, exec)) return iop_capture_call(ctx, op, args, exec);
     iop_invocation made;
     IOP_TRY(iop_prepare_call(ctx, op, args, exec, IOP_RUNNING, &made));
-    if (iop_any_capture_open(ctx) && !made.validation.empty && iop_is_capturing(ctx, made.call.stream))
-        return iop_capture_call(ctx, op, args, exec);
     return iop_run_call(&made);
 }
 

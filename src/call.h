@@ -29,7 +29,7 @@ iop_status iop_prepare_call(iop_context *ctx, const iop_operator *op, const void
                             iop_mode mode, iop_invocation *made);
 
 /* Checks the indices of a call with work to do, where they can be read, and runs it. */
-iop_status iop_check_and_run(iop_invocation *made);
+iop_status iop_check_and_run(iop_invocation *made, bool traced);
 
 /* The same for a program's own call, which is traced and names the thread's last kernel. */
 iop_status iop_run_call(iop_invocation *made);

@@ -75,10 +75,13 @@ static iop_status prepare_step(iop_context *ctx, const iop_operator *op, const v
 }
 
 iop_status iop_capture_call(iop_context *ctx, const iop_operator *op, const void *args, const iop_exec *exec) {
+    iop_enter(op->name);
     iop_step *step = calloc(1, sizeof *step + sizeof *step->captured);
     if (!step) return iop_fail(IOP_ERR_NO_MEMORY, "cannot allocate a step of the graph");
-    const iop_status status = prepare_step(ctx, op, args, exec, step->captured);
-    if (status == IOP_OK) return append(ctx, step->captured->invocation.call.stream, step);
+    iop_invocation *made = &step->captured->invocation;
+    iop_status status = prepare_step(ctx, op, args, exec, step->captured);
+    if (status == IOP_OK && !made->validation.empty) return append(ctx, made->call.stream, step);
+    if (status == IOP_OK) status = iop_run_call(made); /* it has nothing to do, and so needs no step */
     free(step);
     return status;
 }

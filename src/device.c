@@ -9,6 +9,14 @@ static iop_status enter(const char *function, const iop_context *ctx, const char
     return IOP_OK;
 }
 
+/* The same for work that no graph can hold. Replaces a NULL stream with the context's own. */
+static iop_status enter_stream(const char *function, iop_context *ctx, const char *name, const void *required,
+                               void **stream) {
+    IOP_TRY(enter(function, ctx, name, required));
+    *stream = iop_stream_or_own(ctx, *stream);
+    return iop_expect_no_capture(ctx, *stream);
+}
+
 iop_tensor iop_tensor_on_device(const iop_context *ctx, iop_tensor tensor) {
     if (ctx && iop_present(&tensor)) {
         tensor.device_kind = (int32_t)ctx->backend.device_kind;
@@ -67,9 +75,8 @@ void iop_stream_destroy(iop_context *ctx, void *stream) {
 }
 
 iop_status iop_stream_synchronize(iop_context *ctx, void *stream) {
-    IOP_TRY(enter("stream_synchronize", ctx, "ctx", ctx));
-    IOP_TRY(iop_expect_no_capture(ctx, iop_stream_or_own(ctx, stream)));
-    return ctx->device->synchronize(ctx->instance.state, iop_stream_or_own(ctx, stream));
+    IOP_TRY(enter_stream("stream_synchronize", ctx, "ctx", ctx, &stream));
+    return ctx->device->synchronize(ctx->instance.state, stream);
 }
 
 iop_status iop_event_create(iop_context *ctx, void **event) {
@@ -83,15 +90,13 @@ void iop_event_destroy(iop_context *ctx, void *event) {
 }
 
 iop_status iop_event_record(iop_context *ctx, void *event, void *stream) {
-    IOP_TRY(enter("event_record", ctx, "event", event));
-    IOP_TRY(iop_expect_no_capture(ctx, iop_stream_or_own(ctx, stream)));
-    return ctx->device->event_record(ctx->instance.state, event, iop_stream_or_own(ctx, stream));
+    IOP_TRY(enter_stream("event_record", ctx, "event", event, &stream));
+    return ctx->device->event_record(ctx->instance.state, event, stream);
 }
 
 iop_status iop_stream_wait_event(iop_context *ctx, void *stream, void *event) {
-    IOP_TRY(enter("stream_wait_event", ctx, "event", event));
-    IOP_TRY(iop_expect_no_capture(ctx, iop_stream_or_own(ctx, stream)));
-    return ctx->device->stream_wait_event(ctx->instance.state, iop_stream_or_own(ctx, stream), event);
+    IOP_TRY(enter_stream("stream_wait_event", ctx, "event", event, &stream));
+    return ctx->device->stream_wait_event(ctx->instance.state, stream, event);
 }
 
 iop_status iop_event_elapsed(iop_context *ctx, void *start, void *end, double *seconds) {

@@ -30,7 +30,7 @@ static iop_status cpu_run(const iop_call *call, const char *name, const void *ar
     const char *outer = iop_entered();
     iop_invocation made;
     iop_status status = prepare_on_cpu(call, name, args, IOP_RUNNING, &made);
-    if (status == IOP_OK && !made.validation.empty) status = iop_check_and_run(&made);
+    if (status == IOP_OK && !made.validation.empty) status = iop_check_and_run(&made, false);
     iop_enter(outer);
     return status;
 }

@@ -39,20 +39,14 @@ static bool find_file(const char *name, char path[PATH_MAX]) {
 
 /* What the build lacked for one of the project's own plug-ins, as the end of a message. */
 static const char *why_not_built(const char *name) {
-#define BECAUSE "; when this library was built, "
-#ifdef IOP_WITHOUT_cuda
-    if (strcmp(name, "cuda") == 0) return BECAUSE IOP_WITHOUT_cuda;
-#endif
-#ifdef IOP_WITHOUT_openblas
-    if (strcmp(name, "openblas") == 0) return BECAUSE IOP_WITHOUT_openblas;
-#endif
-#ifdef IOP_WITHOUT_onednn
-    if (strcmp(name, "onednn") == 0) return BECAUSE IOP_WITHOUT_onednn;
-#endif
-#ifdef IOP_WITHOUT_mpi
-    if (strcmp(name, "mpi") == 0) return BECAUSE IOP_WITHOUT_mpi;
-#endif
-    (void)name;
+#define SKIPPED(plugin, reason) {plugin, "; when this library was built, " reason},
+    static const struct {
+        const char *name, *why;
+    } skipped[] = {
+#include "skipped_plugins.inc"
+        {NULL, NULL}};
+    for (size_t i = 0; skipped[i].name; i++)
+        if (strcmp(name, skipped[i].name) == 0) return skipped[i].why;
     return "";
 }
 
