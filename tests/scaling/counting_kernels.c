@@ -83,8 +83,6 @@ static void exponentiate(int64_t rows, float *scores, const float *shifts, float
         sums[row] = 1;
 }
 
-/* NOLINTEND(misc-unused-parameters) */
-
 static void multiply(const iop_product *p) {
     const int64_t values = p->heads * p->columns * p->depth;
     count_product(p->rows, values, values * iop_element_bytes(p->b_dtype), 1);
@@ -109,6 +107,8 @@ static void weigh_pairs(const iop_word_product *scores, const iop_weighing *weig
     multiply_pairs(scores);
     count_values(scores->rows * scores->columns);
 }
+
+/* NOLINTEND(misc-unused-parameters) */
 
 static void count_in_engine(iop_word_engine *engine, iop_multiply_words_fn *counter) {
     if (engine->multiply) engine->multiply = counter;
