@@ -21,6 +21,9 @@ typedef void iop_narrow_fn(int32_t dtype, int64_t n, const float *from, void *to
 /* Narrows from[i] / scale, for fp8 and i8. */
 typedef void iop_quantize_fn(int32_t dtype, int64_t n, const float *from, float scale, void *to);
 
+/* Copies the first `bytes` of each row to places `stride` bytes apart. */
+typedef void iop_copy_rows_fn(int64_t count, const void *const *rows, int64_t bytes, char *to, int64_t stride);
+
 /* The largest magnitude, ignoring NaN; 0 if there is none. */
 typedef float iop_max_magnitude_fn(int64_t n, const float *x);
 
@@ -95,10 +98,12 @@ typedef struct iop_product {
     int64_t c_stride;
     int32_t b_dtype;
     bool accumulate;
+    bool woven; /* see most_woven_rows */
 
     iop_panels panels;         /* b, for multiply_panels */
     const void *const *b_rows; /* b, for the other two: where each of its rows begins for the first head */
     int64_t b_head_bytes;
+    int64_t b_row_bytes; /* a hint for multiply_rows, unless 0: b_rows are this far apart, and in the cache */
 
     /* Hints, either of which may be absent. For a b that comes from memory, each line read from b_rows[i] prefetches
      * the same of ahead[i]. For a b that is in the cache, the upcoming memory is prefetched evenly over the call. */
@@ -142,6 +147,7 @@ typedef struct iop_kernels {
     iop_widen_fn *widen;
     iop_narrow_fn *narrow;
     iop_quantize_fn *quantize;
+    iop_copy_rows_fn *copy_rows;
     iop_max_magnitude_fn *max_magnitude;
     iop_scale_fn *scale;
     iop_blend_fn *blend;
@@ -160,10 +166,15 @@ typedef struct iop_kernels {
     iop_sigmoid_fn *sigmoid;
     iop_top_k_fn *top_k;
     iop_word_kernels words;
-    int64_t tile_rows;        /* that multiply_panels keeps in registers: a multiple of 6 that divides 48 */
-    int64_t tile_panels;      /* that it needs at once for its full speed: 1 or 2 */
-    const char *vectors_name; /* for kernels that use no engine of `words`; NULL for the level's own name */
-    bool pairs_bf16;          /* every bf16 panel that pack_panel writes and multiply_panels reads is paired */
+    int64_t tile_rows;   /* that multiply_panels keeps in registers: a multiple of 6 that divides 48 */
+    int64_t tile_panels; /* that it needs at once for its full speed: 1 or 2 */
+    /* Up to this many rows, which may be 0, multiply_transposed takes a woven a: each head's rows take turns,
+     * IOP_DOT_DEPTH values at a time, which is the order of reading. `ahead` is then given, `columns` is a multiple of
+     * 4, and c's stride is IOP_KEY_TILE. */
+    int64_t most_woven_rows;
+    int64_t most_streaming_rows; /* for which the products are faster straight from memory than staged */
+    const char *vectors_name;    /* for kernels that use no engine of `words`; NULL for the level's own name */
+    bool pairs_bf16;             /* every bf16 panel that pack_panel writes and multiply_panels reads is paired */
 } iop_kernels;
 
 /* The fastest kernels that need no more than `features`, of isa.h. */

@@ -6,6 +6,7 @@
 iop_widen_fn iop_uk_widen_avx2;
 iop_narrow_fn iop_uk_narrow_avx2;
 iop_quantize_fn iop_uk_quantize_avx2;
+iop_copy_rows_fn iop_uk_copy_rows_avx2;
 iop_max_magnitude_fn iop_uk_max_magnitude_avx2;
 iop_scale_fn iop_uk_scale_avx2;
 iop_blend_fn iop_uk_blend_avx2;

@@ -97,3 +97,30 @@ void iop_uk_narrow_avx2(int32_t dtype, int64_t n, const float *from, void *to) {
     else
         WITH_FLOAT_TYPE(dtype, narrow, n, from, to);
 }
+
+INLINE void copy_vectors(int64_t vectors, const char *from, char *to) {
+    UNROLL for (int64_t i = 0; i < 32 * vectors; i += 32) _mm256_storeu_si256((void *)(to + i), load_256(from + i));
+}
+
+/* A row's last piece overlaps the one before. */
+INLINE void copy_rows(int64_t vectors, int64_t count, const void *const *rows, int64_t bytes, char *to,
+                      int64_t stride) {
+    const int64_t last = bytes - 32 * vectors;
+    for (int64_t row = 0; row < count; row++, to += stride) {
+        const char *from = rows[row];
+        for (int64_t at = 0; at < last; at += 32 * vectors)
+            copy_vectors(vectors, from + at, to + at);
+        copy_vectors(vectors, from + last, to + last);
+    }
+}
+
+void iop_uk_copy_rows_avx2(int64_t count, const void *const *rows, int64_t bytes, char *to, int64_t stride) {
+    if (bytes >= 128) {
+        copy_rows(4, count, rows, bytes, to, stride);
+    } else if (bytes >= 32) {
+        copy_rows(1, count, rows, bytes, to, stride);
+    } else {
+        for (int64_t row = 0; row < count; row++)
+            memcpy(to + row * stride, rows[row], (size_t)bytes);
+    }
+}

@@ -1,7 +1,8 @@
 /* Cuts a product into rows of register tiles. */
 #include "avx2/tiles.h"
 
-#define DOT_COLUMNS 4 /* the widest dot tile */
+#define DOT_COLUMNS INT64_C(4) /* the widest dot tile */
+#define LISTED_DEPTH 4
 
 void iop_uk_reorder_avx2(int32_t b_dtype, int64_t n, float *x) {
     for (int64_t i = 0; b_dtype == IOP_BF16 && i < n; i += 2 * LANES)
@@ -56,23 +57,44 @@ void iop_uk_multiply_panels_avx2(const iop_product *product) {
     }
 }
 
+/* The product's depth from `first`, which the job says the rest about. */
+static void multiply_spaced_rows(const iop_product *p, int64_t first, tile_job *job) {
+    for (int64_t head = 0; head < p->heads; head++) {
+        job->b = (const char *)p->b_rows[first] + head * p->b_head_bytes;
+        for (int64_t row = 0, rows; row < p->rows; row += rows) {
+            rows = next_tile_rows(p->rows - row, TILE_ROWS);
+            job->a = p->a + (head * p->rows + row) * p->a_stride + first;
+            job->c = p->c + (head * p->rows + row) * p->c_stride;
+            iop_avx2_spaced_tiles[p->b_dtype - IOP_F32][rows - 1](job);
+        }
+    }
+}
+
+static void multiply_listed_rows(const iop_product *p, tile_job *job) {
+    for (int64_t row = 0; !p->accumulate && row < p->heads * p->rows; row++)
+        memset(p->c + row * p->c_stride, 0, (size_t)p->columns * sizeof *p->c);
+    job->accumulate = true;
+    job->b = p->b_rows;
+    job->depth = p->depth / LISTED_DEPTH * LISTED_DEPTH;
+    for (int64_t row = 0, rows; job->depth > 0 && row < p->rows; row += rows) {
+        rows = next_tile_rows(p->rows - row, TILE_ROWS);
+        job->ahead = p->ahead && row == 0 ? p->ahead : p->b_rows;
+        run_tiles(iop_avx2_listed_tiles[p->b_dtype - IOP_F32][rows - 1], p, row, 0, job);
+    }
+    int64_t done = job->depth;
+    for (job->depth = 1; done < p->depth; done++)
+        multiply_spaced_rows(p, done, job);
+}
+
 void iop_uk_multiply_rows_avx2(const iop_product *product) {
     const iop_product *p = product;
     tile_job job;
-    start_job(p, broadcast_tiles(p) * (p->depth / 4), &job);
-    job.b = p->b_rows;
-    job.ahead = p->ahead;
-    /* Several rows of tiles take turns at each head, so that the prefetches of the first are spread over the call. */
-    if (p->rows > TILE_ROWS) job.heads = 1;
-    for (int64_t head = 0; head < p->heads; head += job.heads, job.b_offset += p->b_head_bytes) {
-        for (int64_t row = 0, rows; row < p->rows; row += rows) {
-            rows = next_tile_rows(p->rows - row, TILE_ROWS);
-            const int32_t type = p->b_dtype - IOP_F32;
-            tile_fn *tiles = p->ahead && row == 0 ? iop_avx2_streamed_listed_tiles[type][rows - 1]
-                                                  : iop_avx2_listed_tiles[type][rows - 1];
-            run_tiles(tiles, p, head * p->rows + row, 0, &job);
-        }
-    }
+    start_job(p, broadcast_tiles(p) * (p->depth / 8), &job);
+    job.b_row_bytes = p->b_row_bytes;
+    if (p->b_row_bytes)
+        multiply_spaced_rows(p, 0, &job);
+    else
+        multiply_listed_rows(p, &job);
 }
 
 static void set_tail_masks(int32_t dtype, int32_t tail, int32_t masks[2 * LANES]) {
@@ -86,14 +108,13 @@ static void multiply_last_columns(const iop_product *p, int64_t first, tile_job 
     const void *b[DOT_COLUMNS];
     for (int64_t i = 0; i < DOT_COLUMNS; i++)
         b[i] = p->b_rows[iop_min(first + i, p->columns - 1)];
-    float c[DOT_TILE_ROWS][DOT_COLUMNS];
+    float c[TILE_ROWS][DOT_COLUMNS];
     job->b = job->ahead = b;
     job->c = c[0];
     job->c_bytes = sizeof c[0];
-    job->heads = 1;
     job->columns = DOT_COLUMNS;
     for (int64_t row = 0, rows; row < p->heads * p->rows; row += rows) {
-        rows = next_tile_rows(p->rows - row % p->rows, DOT_TILE_ROWS);
+        rows = next_tile_rows(p->rows - row % p->rows, TILE_ROWS);
         job->a = p->a + row * p->a_stride;
         job->b_offset = row / p->rows * p->b_head_bytes;
         iop_avx2_dot_tiles[p->b_dtype - IOP_F32][rows - 1](job);
@@ -102,24 +123,35 @@ static void multiply_last_columns(const iop_product *p, int64_t first, tile_job 
     }
 }
 
+static void multiply_plain_columns(const iop_product *p, int64_t columns, tile_job *job) {
+    /* Several rows of tiles take turns at a few columns, while those are in the first-level cache. */
+    const int64_t at_once = p->rows <= TILE_ROWS ? columns : p->depth > 1024 ? DOT_COLUMNS : 4 * DOT_COLUMNS;
+    for (int64_t head = 0; head < p->heads; head++, job->b_offset += p->b_head_bytes) {
+        for (int64_t column = 0; column < columns; column += at_once) {
+            job->columns = iop_min(at_once, columns - column);
+            job->b = p->b_rows + column;
+            for (int64_t row = 0, rows; row < p->rows; row += rows) {
+                rows = next_tile_rows(p->rows - row, TILE_ROWS);
+                job->ahead = (p->ahead && row == 0 ? p->ahead : p->b_rows) + column;
+                run_tiles(iop_avx2_dot_tiles[p->b_dtype - IOP_F32][rows - 1], p, head * p->rows + row, column, job);
+            }
+        }
+    }
+}
+
 void iop_uk_multiply_transposed_avx2(const iop_product *product) {
     const iop_product *p = product;
     const int64_t whole_columns = p->columns / DOT_COLUMNS * DOT_COLUMNS;
+    const int64_t tiles = p->heads * iop_ceil_div(p->rows, TILE_ROWS) * whole_columns / (p->rows <= 2 ? 4 : 2);
     tile_job job;
-    start_job(p, p->heads * iop_ceil_div(p->rows, DOT_TILE_ROWS) * whole_columns / (p->rows <= 2 ? 4 : 2), &job);
+    start_job(p, tiles * iop_ceil_div(p->depth, 64), &job);
     if (p->depth % IOP_DOT_DEPTH) set_tail_masks(p->b_dtype, (int32_t)(p->depth % IOP_DOT_DEPTH), job.tail_masks);
-    /* Several rows of tiles take turns at a few columns, while those are in the first-level cache. */
-    const int64_t at_once = p->rows <= DOT_TILE_ROWS    ? whole_columns
-                            : p->heads * p->depth > 512 ? DOT_COLUMNS
-                                                        : 4 * DOT_COLUMNS;
-    for (int64_t column = 0; column < whole_columns; column += at_once) {
-        job.columns = iop_min(at_once, whole_columns - column);
-        job.b = p->b_rows + column;
-        for (int64_t row = 0, rows; row < p->rows; row += rows) {
-            rows = next_tile_rows(p->rows - row, DOT_TILE_ROWS);
-            job.ahead = (p->ahead && row == 0 ? p->ahead : p->b_rows) + column;
-            run_tiles(iop_avx2_dot_tiles[p->b_dtype - IOP_F32][rows - 1], p, row, column, &job);
-        }
+    if (p->woven) {
+        job.b = p->b_rows;
+        job.ahead = p->ahead;
+        run_tiles(iop_avx2_woven_dot_tiles[p->b_dtype - IOP_F32][p->rows - 1], p, 0, 0, &job);
+        return;
     }
+    multiply_plain_columns(p, whole_columns, &job);
     if (whole_columns < p->columns) multiply_last_columns(p, whole_columns, &job);
 }

@@ -6,6 +6,7 @@ void iop_use_avx2(iop_kernels *k, uint32_t features) {
     k->widen = iop_uk_widen_avx2;
     k->narrow = iop_uk_narrow_avx2;
     k->quantize = iop_uk_quantize_avx2;
+    k->copy_rows = iop_uk_copy_rows_avx2;
     k->max_magnitude = iop_uk_max_magnitude_avx2;
     k->scale = iop_uk_scale_avx2;
     k->blend = iop_uk_blend_avx2;
@@ -23,6 +24,7 @@ void iop_use_avx2(iop_kernels *k, uint32_t features) {
     k->exponentiate = iop_uk_exponentiate_avx2;
     k->sigmoid = iop_uk_sigmoid_avx2;
     k->top_k = iop_uk_top_k_avx2;
+    k->most_woven_rows = k->most_streaming_rows = 6;
 }
 
 void iop_use_avx2_quantised(iop_quantised_kernels *k, uint32_t features) {

@@ -3,8 +3,7 @@
 #ifndef IOP_KERNELS_AVX2_TILES_H
 #define IOP_KERNELS_AVX2_TILES_H
 
-#define TILE_ROWS 6     /* of the tiles that broadcast a */
-#define DOT_TILE_ROWS 5 /* of the tiles that take dot products */
+#define TILE_ROWS 6
 #define CHUNK_BYTES 256 /* prefetched at a time */
 #define SCORE_ROW_BYTES 256
 
@@ -32,6 +31,7 @@
 #define JOB_RUN_OFFSET 160
 #define JOB_RUN_BYTES 168
 #define JOB_TAIL_MASKS 176
+#define JOB_B_ROW_BYTES 240
 
 #ifndef __ASSEMBLER__
 #include "avx2/vectors.h"
@@ -41,7 +41,7 @@ typedef struct tile_job {
     const float *a;
     int64_t a_bytes;
     int64_t a_head_bytes;
-    const void *b; /* the panels, or the list of rows */
+    const void *b; /* the panels, the list of rows, or the first of the spaced rows */
     int64_t b_offset;
     int64_t b_head_bytes;
     int64_t panel_bytes;
@@ -66,6 +66,8 @@ typedef struct tile_job {
     /* For the last, partial sixteen of a dot product. f32: the values in it. Otherwise: its whole pairs, then its last
      * value. */
     int32_t tail_masks[2 * LANES];
+
+    int64_t b_row_bytes;
 } tile_job;
 
 #define CHECK_OFFSET(field, offset) _Static_assert(offsetof(tile_job, field) == (offset), #field " has moved")
@@ -74,17 +76,18 @@ CHECK_OFFSET(ahead, JOB_AHEAD);
 CHECK_OFFSET(heads, JOB_HEADS);
 CHECK_OFFSET(countdown, JOB_COUNTDOWN);
 CHECK_OFFSET(tail_masks, JOB_TAIL_MASKS);
+CHECK_OFFSET(b_row_bytes, JOB_B_ROW_BYTES);
 _Static_assert(SCORE_ROW_BYTES == IOP_KEY_TILE * sizeof(float), "the tiles of multiply_rows assume the stride of a");
 
 typedef void tile_fn(tile_job *job);
 
-/* By b's type from IOP_F32, then by rows from 1. A beat is one turn of a tile's loop for 16 columns, which is 8 steps
- * of depth in a panel and 4 in a list; in a dot product it is a tile. */
+/* By b's type from IOP_F32, then by rows from 1. A beat is 128 values of b. */
 extern tile_fn *const iop_avx2_panel_tiles[3][TILE_ROWS];
 extern tile_fn *const iop_avx2_streamed_panel_tiles[3][TILE_ROWS]; /* these prefetch their own panels */
-extern tile_fn *const iop_avx2_listed_tiles[5][TILE_ROWS];
-extern tile_fn *const iop_avx2_streamed_listed_tiles[5][TILE_ROWS]; /* these prefetch `ahead` */
-extern tile_fn *const iop_avx2_dot_tiles[5][DOT_TILE_ROWS];         /* 4 columns at a time up to 2 rows, else 2 */
+extern tile_fn *const iop_avx2_spaced_tiles[5][TILE_ROWS];
+extern tile_fn *const iop_avx2_listed_tiles[5][TILE_ROWS];    /* these prefetch only `ahead`, and always accumulate */
+extern tile_fn *const iop_avx2_dot_tiles[5][TILE_ROWS];       /* 4 columns at a time up to 2 rows, else 2 */
+extern tile_fn *const iop_avx2_woven_dot_tiles[5][TILE_ROWS]; /* these prefetch only `ahead` */
 #endif
 
 #endif

@@ -51,6 +51,34 @@
     .endif
 .endm
 
+/* The low (0) or the high (1) register of load_b alone. */
+.macro load_half_of_b to, spare, half, offset, address:vararg
+    .if .Ltype == .Lf32
+        vmovups (\offset + 32 * \half)\address, %ymm\to
+    .elseif .Ltype == .Lf16
+        vcvtph2ps (\offset + 16 * \half)\address, %ymm\to
+    .elseif .Ltype == .Lbf16 && \half == 0
+        vpunpcklwd (\offset)\address, %ymm15, %ymm\to
+    .elseif .Ltype == .Lbf16
+        vpunpckhwd (\offset)\address, %ymm15, %ymm\to
+    .elseif .Ltype == .Lfp8
+        vpmovsxbw (\offset + 8 * \half)\address, %xmm\to
+        vpsllw $7, %xmm\to, %xmm\to
+        vpaddw .Lfp8_unit(%rip), %xmm\to, %xmm\spare
+        vpand .Lf16_top_exponent_bit(%rip), %xmm\spare, %xmm\spare
+        vpxor %xmm\spare, %xmm\to, %xmm\to
+        vcvtph2ps %xmm\to, %ymm\to
+    .else
+        vpmovsxbd (\offset + 8 * \half)\address, %ymm\to
+        vcvtdq2ps %ymm\to, %ymm\to
+    .endif
+.endm
+
+.macro copy_to_stack place, source
+    mov \source, %rax
+    mov %rax, \place(%rsp)
+.endm
+
 /* Counts `beats`, and prefetches the next chunk when they are due. Uses rax. */
 .macro beat beats
     sub $(\beats), %rbx

@@ -44,3 +44,8 @@ float iop_uk_max_magnitude_generic(int64_t n, const float *x) {
     }
     return largest;
 }
+
+void iop_uk_copy_rows_generic(int64_t count, const void *const *rows, int64_t bytes, char *to, int64_t stride) {
+    for (int64_t row = 0; row < count; row++)
+        memcpy(to + row * stride, rows[row], (size_t)bytes);
+}

@@ -6,6 +6,7 @@
 iop_widen_fn iop_uk_widen_generic;
 iop_narrow_fn iop_uk_narrow_generic;
 iop_quantize_fn iop_uk_quantize_generic;
+iop_copy_rows_fn iop_uk_copy_rows_generic;
 iop_max_magnitude_fn iop_uk_max_magnitude_generic;
 iop_scale_fn iop_uk_scale_generic;
 iop_blend_fn iop_uk_blend_generic;

@@ -6,6 +6,7 @@ void iop_use_generic(iop_kernels *k, uint32_t features) {
     k->widen = iop_uk_widen_generic;
     k->narrow = iop_uk_narrow_generic;
     k->quantize = iop_uk_quantize_generic;
+    k->copy_rows = iop_uk_copy_rows_generic;
     k->max_magnitude = iop_uk_max_magnitude_generic;
     k->scale = iop_uk_scale_generic;
     k->blend = iop_uk_blend_generic;
@@ -25,6 +26,7 @@ void iop_use_generic(iop_kernels *k, uint32_t features) {
     k->top_k = iop_uk_top_k_generic;
     k->tile_rows = 6;
     k->tile_panels = 1;
+    k->most_streaming_rows = 10;
     k->words.pair_row = iop_uk_pair_row_generic;
     k->words.pair_columns = iop_uk_pair_columns_generic;
     k->words.pair_rows = iop_uk_pair_rows_generic;

@@ -32,6 +32,8 @@ static void count_product(int64_t rows, int64_t b_values, int64_t b_bytes, doubl
 COUNTER(widen, n, int32_t dtype, int64_t n, const void *from, float *to)
 COUNTER(narrow, n, int32_t dtype, int64_t n, const float *from, void *to)
 COUNTER(quantize, n, int32_t dtype, int64_t n, const float *from, float scale, void *to)
+COUNTER(copy_rows, count * bytes / 2, int64_t count, const void *const *rows, int64_t bytes, char *to,
+        int64_t stride)
 COUNTER(scale, n, int64_t n, float factor, float *x)
 COUNTER(blend, n, int64_t n, float alpha, const float *x, float beta, float *y)
 COUNTER(activate, n, int32_t activation, float alpha, float limit, int64_t n, float *gate, const float *up)
@@ -130,6 +132,7 @@ static void count_in_floats(iop_kernels *k) {
     k->widen = widen;
     k->narrow = narrow;
     k->quantize = quantize;
+    k->copy_rows = copy_rows;
     k->max_magnitude = max_magnitude;
     k->scale = k->softcap = scale;
     k->blend = blend;

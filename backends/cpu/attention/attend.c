@@ -37,18 +37,27 @@ static void load_scaled(const iop_kernels *k, const iop_tensor *q, iop_row_place
     k->scale(q->shape[2], (float)factor, to);
 }
 
+static void weave_query(const iop_step *step, int64_t row, const float *query, float *queries) {
+    const int64_t rows = step->unit->rows, stride = iop_query_stride(step);
+    float *to = queries + row / rows * rows * stride + row % rows * IOP_DOT_DEPTH;
+    for (int64_t i = 0; i < stride; i += IOP_DOT_DEPTH)
+        memcpy(to + i * rows, query + i, IOP_DOT_DEPTH * sizeof *to);
+}
+
 /* The queries carry every factor that all keys share, and the change to powers of two. */
-static void load_queries(const iop_attention_plan *plan, const iop_unit *unit, const iop_step_method *method,
-                         float *to) {
-    const iop_attention_args *a = plan->a;
+static void load_queries(const iop_step *step, float *queries) {
+    const iop_attention_plan *plan = step->plan;
+    const iop_step_method *method = &step->method;
     const int64_t size = plan->key_size, padded = iop_round_up(size, IOP_DOT_DEPTH);
-    const double scale = a->scale * M_LOG2E * iop_operand_factor(method->key_dtype);
-    for (int64_t row = 0; row < iop_unit_rows(unit); row++, to += plan->query_stride) {
-        const iop_row_place place = iop_place_of_row(plan, unit, row);
+    const double scale = plan->a->scale * M_LOG2E * iop_operand_factor(method->key_dtype);
+    for (int64_t row = 0; row < iop_unit_rows(step->unit); row++) {
+        const iop_row_place place = iop_place_of_row(plan, step->unit, row);
+        float *to = method->woven ? (float *)step->scratch.keys : queries + row * plan->query_stride;
         if (plan->latent) load_scaled(plan->k, &plan->latent->q_rope, place, scale, to + plan->keys.size);
-        load_scaled(plan->k, &a->q, place, iop_key_factor(plan, place, scale), to);
+        load_scaled(plan->k, &plan->a->q, place, iop_key_factor(plan, place, scale), to);
         if (padded > size) memset(to + size, 0, (size_t)(padded - size) * sizeof *to);
         if (method->keys_in_place) plan->k->reorder(method->key_dtype, padded, to);
+        if (method->woven) weave_query(step, row, to, queries);
     }
 }
 
@@ -121,7 +130,7 @@ void iop_attend(void *job, int64_t task, int32_t worker) {
         attend_to_keys(&step, &s, first, end, result);
         iop_end_session(plan->engine, &session);
     } else {
-        load_queries(plan, unit, &step.method, s.queries);
+        load_queries(&step, s.queries);
         attend_to_keys(&step, &s, first, end, result);
         restore_values(plan, step.method.value_dtype, result, rows);
     }

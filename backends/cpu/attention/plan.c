@@ -6,6 +6,7 @@
 
 #define LEAST_ROWS INT64_C(48)
 #define MOST_ROWS_IN_PLACE 10
+#define VALUES_FOR_A_ROW_IN_PLACE 8 /* packing this many of a key costs what adding up one row's lanes does */
 #define TASKS_PER_THREAD 12
 #define LEAST_TASKS_PER_THREAD 2
 #define WORTHWHILE_KEYS 1024
@@ -119,7 +120,8 @@ iop_attention_plan iop_size_attention(const iop_call *call, const iop_attention_
 }
 
 bool iop_reads_keys_in_place(const iop_attention_plan *plan, const iop_sequence *sequence) {
-    return iop_cpu_of(plan->call)->batch_invariant || sequence->q_len * plan->group <= MOST_ROWS_IN_PLACE;
+    return iop_cpu_of(plan->call)->batch_invariant ||
+           sequence->q_len * plan->group <= iop_max(MOST_ROWS_IN_PLACE, plan->key_size / VALUES_FOR_A_ROW_IN_PLACE);
 }
 
 static void find_keys(const iop_attention_plan *plan, iop_unit *unit) {

@@ -20,21 +20,31 @@ static void stage_row(const iop_kernels *k, const iop_kv_source *source, int32_t
     }
 }
 
-/* Copies the rows that are seen to the values from `first` of the staged ones, and points `rows` at those. A row's last
- * part is padded with zeros to whole sixteens. */
-static void stage_rows(const iop_kernels *k, const iop_kv_source *source, uint64_t seen, const staging_area *staging,
-                       int64_t first, const void **rows) {
+static int64_t columns_in_use(uint64_t seen) {
+    return iop_round_up(IOP_KEY_TILE - __builtin_clzll(seen), IOP_PANEL_COLUMNS);
+}
+
+/* Copies the rows to the values from `first` of the staged ones, and points `rows` at those. A row's last part is
+ * padded with zeros to whole sixteens. Returns the bytes between the staged rows. */
+static int64_t stage_rows(const iop_kernels *k, const iop_kv_source *source, uint64_t seen, const staging_area *staging,
+                          int64_t first, const void **rows) {
     const int64_t bytes = iop_element_bytes(staging->dtype), stride = iop_staged_stride(staging->size) * bytes;
     const int64_t padding = first + source->size == staging->size ? -staging->size & (IOP_PANEL_COLUMNS - 1) : 0;
-    char *row = staging->memory;
-    const char *stand_in = row + __builtin_ctzll(seen) * stride;
-    for (int column = 0; column < IOP_KEY_TILE; column++, row += stride, seen >>= 1) {
-        if (seen & 1) {
-            stage_row(k, source, staging->dtype, rows[column], row + first * bytes);
-            if (padding) memset(row + staging->size * bytes, 0, (size_t)(padding * bytes));
-        }
-        rows[column] = seen & 1 ? row : stand_in;
+    const int64_t columns = columns_in_use(seen);
+    char *memory = staging->memory;
+    if (staging->dtype == source->tensor->dtype && source->piece_size == source->size) {
+        k->copy_rows(columns, rows, source->size * bytes, memory + first * bytes, stride);
+    } else {
+        for (int64_t column = 0; column < columns; column++)
+            stage_row(k, source, staging->dtype, rows[column], memory + column * stride + first * bytes);
     }
+    for (int64_t column = 0; padding && column < columns; column++)
+        memset(memory + column * stride + staging->size * bytes, 0, (size_t)(padding * bytes));
+    for (int64_t column = 0; column < IOP_KEY_TILE; column++)
+        rows[column] = memory + column * stride;
+    for (int64_t column = columns; column < IOP_KEY_TILE; column++)
+        rows[column] = memory;
+    return stride;
 }
 
 void iop_join_pieces(const iop_step *step, const iop_kv_source *source, uint64_t seen, const void **rows) {
@@ -42,32 +52,42 @@ void iop_join_pieces(const iop_step *step, const iop_kv_source *source, uint64_t
                rows);
 }
 
-void iop_stage_head(const iop_step *step, const iop_tile *tile, int64_t head, iop_staged *s) {
+void iop_stage_keys(const iop_step *step, const iop_tile *tile, int64_t head, iop_staged *keys) {
     const iop_attention_plan *plan = step->plan;
     const iop_step_method *m = &step->method;
-    iop_rows_of_head(&plan->keys, tile->rows, head, s->keys);
-    iop_rows_of_head(&plan->values, tile->rows + IOP_KEY_TILE, head, s->values);
-    const staging_area keys = {step->scratch.keys, plan->key_size, m->key_dtype};
-    const staging_area values = {step->scratch.values, plan->value_size, m->value_dtype};
-    if (m->stage_keys) stage_rows(plan->k, &plan->keys, tile->seen, &keys, 0, s->keys);
-    if (plan->latent) stage_rows(plan->k, &plan->values, tile->seen, &keys, plan->keys.size, s->values);
-    if (m->stage_values) stage_rows(plan->k, &plan->values, tile->seen, &values, 0, s->values);
-    if (m->keys_in_place) return;
-    const int64_t columns = iop_round_up(IOP_KEY_TILE - __builtin_clzll(tile->seen), IOP_PANEL_COLUMNS);
-    s->panels = iop_pack_panels(plan->k, m->key_dtype, plan->key_size, columns, s->keys, step->scratch.panels);
+    const staging_area area = {step->scratch.keys, plan->key_size, m->key_dtype};
+    iop_rows_of_head(&plan->keys, tile->rows, head, keys->rows);
+    keys->row_bytes = m->stage_keys ? stage_rows(plan->k, &plan->keys, tile->seen, &area, 0, keys->rows) : 0;
+    if (plan->latent) {
+        const void *rotary[IOP_KEY_TILE];
+        iop_rows_of_head(&plan->values, tile->rows + IOP_KEY_TILE, head, rotary);
+        stage_rows(plan->k, &plan->values, tile->seen, &area, plan->keys.size, rotary);
+    }
+    memcpy(keys->rows + IOP_KEY_TILE, keys->rows, IOP_KEYS_AHEAD * sizeof *keys->rows);
+    if (!m->keys_in_place)
+        keys->panels = iop_pack_panels(plan->k, m->key_dtype, plan->key_size, columns_in_use(tile->seen), keys->rows,
+                                       step->scratch.panels);
 }
 
-/* Keys are prefetched during the first product and values during the second. Latent rows are most of the bytes, so they
- * are shared between the two, and their short rotary parts are asked for at once. */
-void iop_find_upcoming(const iop_attention_plan *plan, const iop_tile *tile, int64_t head, iop_staged *s) {
-    s->during_scores = s->during_values = (iop_upcoming){s->upcoming, 0, 0};
-    if (!tile->seen) return;
-    iop_rows_of_head(&plan->keys, tile->rows, head, s->upcoming);
-    iop_rows_of_head(&plan->values, tile->rows + IOP_KEY_TILE, head, s->upcoming + IOP_KEY_TILE);
-    for (int key = 0; plan->latent && key < IOP_KEY_TILE; key++)
-        __builtin_prefetch(s->upcoming[IOP_KEY_TILE + key]);
-    const int64_t first_count = plan->latent ? IOP_KEY_TILE / 2 : IOP_KEY_TILE;
-    s->during_scores = (iop_upcoming){s->upcoming, first_count, iop_stored_bytes(&plan->keys)};
-    s->during_values = (iop_upcoming){s->upcoming + first_count, first_count,
-                                      iop_stored_bytes(plan->latent ? &plan->keys : &plan->values)};
+void iop_stage_values(const iop_step *step, const iop_tile *tile, int64_t head, iop_staged *values) {
+    const iop_attention_plan *plan = step->plan;
+    const staging_area area = {step->scratch.values, plan->value_size, step->method.value_dtype};
+    iop_rows_of_head(&plan->values, tile->rows + IOP_KEY_TILE, head, values->rows);
+    values->row_bytes =
+        step->method.stage_values ? stage_rows(plan->k, &plan->values, tile->seen, &area, 0, values->rows) : 0;
+}
+
+iop_upcoming iop_part_in_streams(const iop_kv_source *source, const void *const *first_head, int64_t part,
+                                 int64_t heads, const void *runs[IOP_KEY_TILE]) {
+    const int64_t stream_keys = IOP_KEY_TILE / IOP_STREAMS;
+    int64_t key = part * stream_keys / heads, head = part * stream_keys % heads;
+    for (int64_t run = 0; run < IOP_KEY_TILE; run += IOP_STREAMS) {
+        for (int64_t stream = 0; stream < IOP_STREAMS; stream++)
+            runs[run + stream] = (const char *)first_head[stream * stream_keys + key] + head * source->head_bytes;
+        if (++head == heads) {
+            head = 0;
+            key++;
+        }
+    }
+    return (iop_upcoming){runs, IOP_KEY_TILE, iop_stored_bytes(source)};
 }

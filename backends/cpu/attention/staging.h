@@ -4,14 +4,13 @@
 
 #include "cpu/attention/tile_step.h"
 
-/* The head's keys and values, and the memory of the head that follows. */
+#define IOP_KEYS_AHEAD 4
+
+/* One head's keys or values. */
 typedef struct iop_staged {
-    const void *keys[IOP_KEY_TILE];
-    const void *values[IOP_KEY_TILE];
+    const void *rows[IOP_KEY_TILE + IOP_KEYS_AHEAD]; /* the last few are for prefetching */
+    int64_t row_bytes;                               /* between them, or 0 if they are in place */
     iop_panels panels;
-    const void *upcoming[2 * IOP_KEY_TILE];
-    iop_upcoming during_scores;
-    iop_upcoming during_values;
 } iop_staged;
 
 /* Values in a row of staged memory: an odd number of sixteens, which spreads the rows over the cache's sets. */
@@ -26,9 +25,13 @@ static inline int64_t iop_stored_bytes(const iop_kv_source *source) {
 /* Copies the seen rows of an NZ cache, each into one piece, and points `rows` at the copies. */
 void iop_join_pieces(const iop_step *step, const iop_kv_source *source, uint64_t seen, const void **rows);
 
-void iop_stage_head(const iop_step *step, const iop_tile *tile, int64_t head, iop_staged *s);
+/* Latent keys hold the values too. */
+void iop_stage_keys(const iop_step *step, const iop_tile *tile, int64_t head, iop_staged *keys);
+void iop_stage_values(const iop_step *step, const iop_tile *tile, int64_t head, iop_staged *values);
 
-/* Notes the memory of the head that is staged next, whose tile need not exist. */
-void iop_find_upcoming(const iop_attention_plan *plan, const iop_tile *tile, int64_t head, iop_staged *s);
+/* One of `heads` equal parts of the rows of that many heads, given the first head's. The parts follow the order in
+ * which a token-major cache is read fastest: four streams, each in the order of its memory. */
+iop_upcoming iop_part_in_streams(const iop_kv_source *source, const void *const *first_head, int64_t part,
+                                 int64_t heads, const void *runs[IOP_KEY_TILE]);
 
 #endif

@@ -3,7 +3,6 @@
 #include "cpu/attention/softmax.h"
 #include "cpu/attention/staging.h"
 
-#define MOST_STREAMING_ROWS 10
 #define BAND_ROWS INT64_C(48)         /* whose scores stay in the first-level cache */
 #define RAGGED_ROWS INT64_C(6)        /* that are masked together at an edge */
 #define STREAMING_BYTES INT64_C(8192) /* read in one pass over the results, and prefetched meanwhile */
@@ -18,10 +17,11 @@ iop_step_method iop_step_method_for(const iop_attention_plan *plan, const iop_un
         m.key_dtype = m.value_dtype = key_dtype == value_dtype ? key_dtype : IOP_F32;
         return m;
     }
-    const bool few_rows = sequence_rows <= MOST_STREAMING_ROWS;
+    const bool few_rows = sequence_rows <= plan->k->most_streaming_rows;
     m.stage_keys = iop_element_bytes(key_dtype) == 1 && (!m.keys_in_place || plan->key_size % IOP_DOT_DEPTH != 0);
     m.stage_values = !few_rows || plan->value_size % IOP_PANEL_COLUMNS != 0;
     m.streaming = m.keys_in_place && !m.stage_keys && !m.stage_values;
+    m.woven = m.streaming && unit->rows <= plan->k->most_woven_rows;
     m.spread = m.streaming && !iop_cpu_of(plan->call)->batch_invariant && !iop_present(&plan->a->alibi_slopes);
     m.key_dtype = m.stage_keys ? IOP_F32 : key_dtype;
     m.value_dtype = m.stage_values && iop_element_bytes(value_dtype) == 1 ? IOP_F32 : value_dtype;
@@ -44,11 +44,12 @@ static iop_product score_product(const iop_step *step, const iop_band *band, uin
                          .rows = band->rows,
                          .columns = iop_round_up(columns, step->method.keys_in_place ? 4 : IOP_PANEL_COLUMNS),
                          .depth = plan->key_size,
-                         .a = step->queries + iop_band_start(step->unit, band) * plan->query_stride,
-                         .a_stride = plan->query_stride,
+                         .a = step->queries + iop_band_start(step->unit, band) * iop_query_stride(step),
+                         .a_stride = iop_query_stride(step),
                          .c = band->scores,
                          .c_stride = IOP_KEY_TILE,
                          .b_dtype = step->method.key_dtype,
+                         .woven = step->method.woven,
                          .b_head_bytes = plan->keys.head_bytes};
 }
 
@@ -148,52 +149,98 @@ static void stream_tile(const iop_step *step, const iop_tile *tile) {
     }
 }
 
-static void attend_band(const iop_step *step, const iop_tile *tile, const iop_staged *s, const iop_band *band) {
-    const iop_attention_plan *plan = step->plan;
-    const uint64_t *masks = tile->masks + band->row;
-    uint64_t seen_by_any = 0, seen_by_all = IOP_ALL_KEYS;
-    for (int64_t row = 0; row < band->rows; row++) {
-        seen_by_any |= masks[row];
-        seen_by_all &= masks[row];
-    }
-    if (!seen_by_any) return;
+/* The band of a head's rows from `row`. A short last one joins the one before. */
+static iop_band band_at(const iop_step *step, int64_t head, int64_t row) {
+    const int64_t left = step->unit->rows - row;
+    iop_band band = {head, 1, row, left < BAND_ROWS + 2 * RAGGED_ROWS ? left : BAND_ROWS, 1, NULL};
+    band.scores = step->scratch.scores + iop_band_start(step->unit, &band) * IOP_KEY_TILE;
+    return band;
+}
 
+static void weigh_band(const iop_step *step, const iop_tile *tile, const iop_staged *keys, const iop_band *band,
+                       const iop_upcoming *upcoming) {
+    uint64_t seen_by_any = tile->whole ? IOP_ALL_KEYS : 0;
+    for (int64_t row = 0; !tile->whole && row < band->rows; row++)
+        seen_by_any |= tile->masks[band->row + row];
+    if (!seen_by_any) return;
     iop_product scores = score_product(step, band, seen_by_any);
-    scores.upcoming = iop_share_of(&s->during_scores, band->row, band->rows, step->unit->rows);
+    scores.upcoming = iop_share_of(upcoming, band->row, band->rows, step->unit->rows);
     if (step->method.keys_in_place) {
-        scores.b_rows = s->keys;
-        plan->k->multiply_transposed(&scores);
+        scores.b_rows = keys->rows;
+        scores.ahead = keys->rows + IOP_KEYS_AHEAD;
+        step->plan->k->multiply_transposed(&scores);
     } else {
-        scores.panels = s->panels;
-        plan->k->multiply_panels(&scores);
+        scores.panels = keys->panels;
+        step->plan->k->multiply_panels(&scores);
     }
     iop_weigh_keys(step, tile, band);
+}
 
-    iop_product values = value_product(step, band, plan->latent ? s->keys : s->values);
+static void add_band(const iop_step *step, const iop_tile *tile, const iop_staged *values, const iop_band *band,
+                     const iop_upcoming *upcoming) {
+    uint64_t seen_by_all = IOP_ALL_KEYS;
+    for (int64_t row = 0; !tile->whole && row < band->rows; row++)
+        seen_by_all &= tile->masks[band->row + row];
+    iop_product product = value_product(step, band, values->rows);
+    product.b_row_bytes = values->row_bytes;
     if (seen_by_all == IOP_ALL_KEYS) {
-        values.upcoming = iop_share_of(&s->during_values, band->row, band->rows, step->unit->rows);
-        plan->k->multiply_rows(&values);
+        product.upcoming = iop_share_of(upcoming, band->row, band->rows, step->unit->rows);
+        step->plan->k->multiply_rows(&product);
     } else {
-        add_masked_values(plan->k, &values, masks);
+        add_masked_values(step->plan->k, &product, tile->masks + band->row);
     }
 }
 
+typedef void band_fn(const iop_step *step, const iop_tile *tile, const iop_staged *staged, const iop_band *band,
+                     const iop_upcoming *upcoming);
+
+static void run_bands(band_fn *run, const iop_step *step, const iop_tile *tile, const iop_staged *staged, int64_t head,
+                      iop_upcoming upcoming) {
+    for (int64_t row = 0; row < step->unit->rows;) {
+        const iop_band band = band_at(step, head, row);
+        run(step, tile, staged, &band, &upcoming);
+        row += band.rows;
+    }
+}
+
+/* All heads' keys are weighed while their values are fetched, and the values added while the next keys are. */
+static void stage_tile(const iop_step *step, const iop_tile *tile, const iop_tile *next) {
+    const iop_attention_plan *plan = step->plan;
+    const int64_t heads = step->unit->heads;
+    const void *runs[IOP_KEY_TILE];
+    iop_staged staged;
+    for (int64_t head = 0; head < heads; head++) {
+        iop_stage_keys(step, tile, head, &staged);
+        run_bands(weigh_band, step, tile, &staged, head,
+                  iop_part_in_streams(&plan->values, tile->rows + IOP_KEY_TILE, head, heads, runs));
+    }
+    for (int64_t head = 0; head < heads; head++) {
+        iop_stage_values(step, tile, head, &staged);
+        run_bands(add_band, step, tile, &staged, head,
+                  next->seen ? iop_part_in_streams(&plan->keys, next->rows, head, heads, runs)
+                             : (iop_upcoming){runs, 0, 0});
+    }
+}
+
+/* Both products fetch half of the next latent rows. Their short rotary parts are asked for at once. */
+static void stage_latent_tile(const iop_step *step, const iop_tile *tile, const iop_tile *next) {
+    const iop_upcoming upcoming = {next->rows, next->seen ? IOP_KEY_TILE : 0, iop_stored_bytes(&step->plan->keys)};
+    iop_staged staged;
+    iop_stage_keys(step, tile, 0, &staged);
+    for (int64_t key = 0; key < upcoming.count; key++)
+        __builtin_prefetch(next->rows[IOP_KEY_TILE + key]);
+    run_bands(weigh_band, step, tile, &staged, 0, iop_share_of(&upcoming, 0, 1, 2));
+    run_bands(add_band, step, tile, &staged, 0, iop_share_of(&upcoming, 1, 1, 2));
+}
+
 void iop_attend_to_tile(const iop_step *step, iop_tile *tile, const iop_tile *next) {
-    const iop_unit *unit = step->unit;
     if (step->method.streaming) {
         memcpy(tile->rows + 2 * (int64_t)IOP_KEY_TILE, next->seen ? next->rows : tile->rows + IOP_KEY_TILE,
                IOP_KEY_TILE * sizeof *tile->rows);
         stream_tile(step, tile);
-        return;
-    }
-    for (int64_t head = 0; head < unit->heads; head++) {
-        iop_staged s;
-        iop_stage_head(step, tile, head, &s);
-        const bool last = head + 1 == unit->heads;
-        iop_find_upcoming(step->plan, last ? next : tile, last ? 0 : head + 1, &s);
-        for (int64_t row = 0, rows; row < unit->rows; row += rows) {
-            rows = unit->rows - row < BAND_ROWS + 2 * RAGGED_ROWS ? unit->rows - row : BAND_ROWS;
-            attend_band(step, tile, &s, &(iop_band){head, 1, row, rows, 1, step->scratch.scores});
-        }
+    } else if (step->plan->latent) {
+        stage_latent_tile(step, tile, next);
+    } else {
+        stage_tile(step, tile, next);
     }
 }

@@ -12,6 +12,7 @@ typedef struct iop_step_method {
     bool stage_keys;
     bool stage_values;
     bool streaming;    /* few rows: all heads at once, straight from the cache in the order of its memory */
+    bool woven;        /* the queries are, as kernels.h describes */
     bool spread;       /* see iop_tile_reader */
     int32_t key_dtype; /* as the kernels see them */
     int32_t value_dtype;
@@ -40,9 +41,14 @@ typedef struct iop_step {
     iop_paired_scratch paired;
     iop_word_session *session;
     const iop_view *views;
-    const float *queries; /* rows of plan->query_stride, unless the unit is paired */
+    const float *queries; /* rows of iop_query_stride, unless the unit is paired */
     float *partial;
 } iop_step;
+
+/* Woven queries are read in one stream, which padding would only lengthen. */
+static inline int64_t iop_query_stride(const iop_step *step) {
+    return step->method.woven ? iop_round_up(step->plan->key_size, IOP_DOT_DEPTH) : step->plan->query_stride;
+}
 
 iop_step_method iop_step_method_for(const iop_attention_plan *plan, const iop_unit *unit);
 iop_step_scratch iop_take_step_scratch(const iop_attention_plan *plan, iop_arena *arena);
