@@ -131,35 +131,50 @@ INLINE void finish_split_row(const split_span *x, int64_t steps, const uint8_t *
     sums[1] = high;
 }
 
-INLINE void multiply_split(bool scaled, const iop_code_product *p) {
-    code_walk walk = start_walk(IOP_FORMAT_INT8, p, SPLIT_TILE_ROWS);
-    for (int64_t first_row = 0, rows; first_row < p->rows; first_row += rows) {
+typedef struct tile_memory {
+    _Alignas(64) __m256i sums[SPLIT_TILE_ROWS][2];
+    __m256i quads[IOP_INTEGER_SPAN_STEPS * IOP_STEP_DEPTH / 2];
+} tile_memory;
+
+/* Tiles that share b prefetch the next span's planes in turn, and after that their own a. */
+INLINE wide_tile_fn *share_b(int64_t tile, int64_t rows, uintptr_t next, const char *a, code_walk *walk) {
+    const int64_t plane = tile ? tile + 1 : 0;
+    walk->ahead = plane < IOP_PANEL_PLANES ? next + (uintptr_t)(plane * walk->plane_bytes) : (uintptr_t)a;
+    walk->ahead_step = plane < IOP_PANEL_PLANES ? iop_quarter_bytes(IOP_FORMAT_INT8) : 0;
+    return (tile ? iop_avx2_following_tiles : iop_avx2_leading_tiles)[rows - 1];
+}
+
+INLINE void multiply_span(bool scaled, const iop_code_product *p, const iop_step_span *span, code_walk *walk) {
+    tile_memory memory;
+    const int64_t steps = span->end - span->first, quarter = iop_quarter_bytes(IOP_FORMAT_INT8);
+    const bool split = steps >= IOP_LEAST_SPLIT_STEPS;
+    const uint8_t *codes = p->b.codes + span->first * quarter;
+    const uintptr_t next = (uintptr_t)p->b.codes + (uintptr_t)(span->end < p->steps ? span->end * quarter : p->next_panel_bytes);
+    const twin scales = scaled ? load_scales(IOP_FORMAT_INT8, &p->b, span->group) : all_lanes(0);
+    for (int64_t first_row = 0, tile = 0, rows; first_row < p->rows; first_row += rows, tile++) {
         rows = next_tile_rows(p->rows - first_row, SPLIT_TILE_ROWS);
-        walk.codes = p->b.codes;
-        for (iop_step_span span = {0}; iop_next_span(&p->b, p->steps, IOP_INTEGER_SPAN_STEPS, &span);) {
-            __m256i sums[SPLIT_TILE_ROWS][2];
-            const int64_t steps = span.end - span.first;
-            const bool split = steps >= IOP_LEAST_SPLIT_STEPS;
-            const uint8_t *codes = walk.codes;
-            const char *a = a_row(p, first_row) + span.first * WIDE_STEP_BYTES;
-            if (split)
-                iop_avx2_split_tiles[rows - 1](&walk, ((const split_span *)a)->codes, p->a_bytes, steps, sums[0]);
-            else
-                iop_avx2_wide_tiles[rows - 1](&walk, a, p->a_bytes, steps, sums[0]);
-            const twin scales = scaled ? load_scales(IOP_FORMAT_INT8, &p->b, span.group) : all_lanes(0);
-            for (int64_t row = 0; row < rows; row++, a += p->a_bytes) {
-                __m256i sum[2] = {sums[row][0], sums[row][1]}, *c = (__m256i *)c_row(p, first_row + row);
-                if (split) finish_split_row((const split_span *)a, steps, codes, sum);
-                if (scaled) {
-                    add_to_row((float *)c, times(sums_to_floats(sum[0], sum[1]), scales),
-                               all_lanes(split ? ((const split_span *)a)->scale : ((const iop_wide_step *)a)->scale));
-                    continue;
-                }
-                UNROLL for (int64_t i = 0; i < 2; i++)
-                    _mm256_storeu_si256(c + i, span.first ? _mm256_add_epi32(sum[i], load_256(c + i)) : sum[i]);
+        const char *a = a_row(p, first_row) + span->first * WIDE_STEP_BYTES;
+        wide_tile_fn *run = !split ? iop_avx2_wide_tiles[rows - 1] : p->rows > 2 * SPLIT_TILE_ROWS ? share_b(tile, rows, next, a, walk) : iop_avx2_split_tiles[rows - 1];
+        walk->codes = codes;
+        run(walk, split ? a + sizeof(split_span) : a, p->a_bytes, steps, memory.sums[0]);
+        for (int64_t row = 0; row < rows; row++, a += p->a_bytes) {
+            __m256i sum[2] = {memory.sums[row][0], memory.sums[row][1]}, *c = (__m256i *)c_row(p, first_row + row);
+            if (split) finish_split_row((const split_span *)a, steps, codes, sum);
+            if (scaled) {
+                add_to_row((float *)c, times(sums_to_floats(sum[0], sum[1]), scales),
+                           all_lanes(split ? ((const split_span *)a)->scale : ((const iop_wide_step *)a)->scale));
+                continue;
             }
+            UNROLL for (int64_t i = 0; i < 2; i++)
+                _mm256_storeu_si256(c + i, span->first ? _mm256_add_epi32(sum[i], load_256(c + i)) : sum[i]);
         }
     }
+}
+
+INLINE void multiply_split(bool scaled, const iop_code_product *p) {
+    code_walk walk = start_walk(IOP_FORMAT_INT8, p, SPLIT_TILE_ROWS);
+    for (iop_step_span span = {0}; iop_next_span(&p->b, p->steps, IOP_INTEGER_SPAN_STEPS, &span);)
+        multiply_span(scaled, p, &span, &walk);
 }
 
 void iop_uk_multiply_split_avx2(const iop_code_product *product) {

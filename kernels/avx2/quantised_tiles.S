@@ -86,15 +86,49 @@
     .endr
 .endm
 
+.macro make_quads line, codes:vararg
+    vpxor \line\codes, %ymm10, %ymm13
+    vpxor (\line + 32)\codes, %ymm10, %ymm14
+    vpunpcklwd %ymm14, %ymm13, %ymm12
+    vpunpckhwd %ymm14, %ymm13, %ymm13
+.endm
+
 .macro split_quarter codes, ahead
     .irp line, 0, 64
         prefetcht0 \line\ahead
-        vpxor \line\codes, %ymm10, %ymm13
-        vpxor (\line + 32)\codes, %ymm10, %ymm14
-        vpunpcklwd %ymm14, %ymm13, %ymm12
-        vpunpckhwd %ymm14, %ymm13, %ymm13
+        make_quads \line, \codes
         each_row add_quad
     .endr
+.endm
+
+/* In these two, rbp walks the quads. */
+.macro leading_quarter codes, ahead
+    .irp line, 0, 64
+        .if .Lword < 16
+            prefetcht1 \line\ahead
+        .endif
+        make_quads \line, \codes
+        vmovdqa %ymm12, (16 * .Lword)(%rbp)
+        vmovdqa %ymm13, (16 * .Lword + 32)(%rbp)
+        each_row add_quad
+    .endr
+    .if .Lword == 32
+        add $512, %rbp
+    .endif
+.endm
+
+.macro following_quarter codes, ahead
+    .irp line, 0, 64
+        .if .Lword < 8
+            prefetcht1 \line\ahead
+        .endif
+        vmovdqa (16 * .Lword)(%rbp), %ymm12
+        vmovdqa (16 * .Lword + 32)(%rbp), %ymm13
+        each_row add_quad
+    .endr
+    .if .Lword == 32
+        add $512, %rbp
+    .endif
 .endm
 
 .macro step quarter, step_bytes
@@ -124,10 +158,23 @@
     sum_steps wide_quarter, WIDE_STEP_BYTES
 .endm
 
-.macro split_tile
+.macro sum_quads quarter
     vpbroadcastd .Lsign_bits(%rip), %ymm10
     vpbroadcastd .Lones(%rip), %ymm11
-    sum_steps split_quarter, 32
+    lea (64 * SPLIT_TILE_ROWS)(%r8), %rbp
+    sum_steps \quarter, 32
+.endm
+
+.macro split_tile
+    sum_quads split_quarter
+.endm
+
+.macro leading_tile
+    sum_quads leading_quarter
+.endm
+
+.macro following_tile
+    sum_quads following_quarter
 .endm
 
 /* ---- the scaled tile ----
@@ -239,5 +286,7 @@ iop_avx2_\name\()s:
     define_tiles wide_tile, WIDE_TILE_ROWS
     define_tiles scaled_tile, WIDE_TILE_ROWS
     define_tiles split_tile, SPLIT_TILE_ROWS
+    define_tiles leading_tile, SPLIT_TILE_ROWS
+    define_tiles following_tile, SPLIT_TILE_ROWS
 
     .section .note.GNU-stack, "", @progbits

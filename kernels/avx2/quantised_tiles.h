@@ -51,6 +51,10 @@ extern scaled_tile_fn *const iop_avx2_scaled_tiles[WIDE_TILE_ROWS];
  * columns come out as 0-3, 8-11, 4-7, 12-15. */
 extern wide_tile_fn *const iop_avx2_split_tiles[SPLIT_TILE_ROWS];
 
+/* Split tiles that share the work of making b. A leading one leaves it after the sums of SPLIT_TILE_ROWS rows, where
+ * the following ones read it. They prefetch two planes and one. */
+extern wide_tile_fn *const iop_avx2_leading_tiles[SPLIT_TILE_ROWS], *const iop_avx2_following_tiles[SPLIT_TILE_ROWS];
+
 /* Keeps the compiler from regrouping a chain of sums, for which it would spill the terms. */
 #define PIN(vector) __asm__("" : "+x"(vector))
 
