@@ -2,8 +2,8 @@
  * runs gate and up with the activation, one runs down, and one adds up each token's pairs in their given order. A task
  * of the first two is a block of one expert's pairs and columns, so the work is even however the tokens choose.
  * Where an engine runs either, a phase before it converts the rows of the experts that have enough of them. */
+#include "cpu/moe_tasks.h"
 #include "cpu/packing.h"
-#include "cpu/product_plan.h"
 
 #define BATCH_FLOATS                                                                                                   \
     (INT64_C(48) << 20) /* bounds the workspace, yet gives each expert enough rows to be worth reading */
@@ -11,21 +11,13 @@
 #define LEAST_MEAN_ROWS 2 /* of an expert: below this, hardly any has enough for an engine */
 #define TOKENS_CONVERTED_TOGETHER INT64_C(4)
 
-/* Some sorted pairs of one expert. */
-typedef struct row_block {
-    int64_t expert;
-    iop_span pairs;
-    iop_gemm_method method;
-} row_block;
-
 typedef struct stage {
     const iop_weight *weight;
     iop_engine_choice choice;
     int64_t least_rows;  /* with which an expert of this batch takes the engine */
     iop_operand operand; /* the sorted pairs' rows, for those */
-    row_block *blocks;
-    int64_t block_count;
-    int64_t column_blocks;
+    iop_expert_rows *blocks;
+    iop_expert_tasks tasks;
     double work;
 } stage;
 
@@ -90,8 +82,8 @@ static mixture start_mixture(const iop_call *call) {
     m.expert_ends = iop_take(&shared, m.down.weight->matrices, sizeof(int64_t));
     m.sorted_tokens = iop_take(&shared, pairs, sizeof(int64_t));
     m.places = iop_take(&shared, pairs, sizeof(int64_t));
-    m.gate_up.blocks = iop_take(&shared, pairs, sizeof(row_block));
-    m.down.blocks = iop_take(&shared, pairs, sizeof(row_block));
+    m.gate_up.blocks = iop_take(&shared, pairs, sizeof(iop_expert_rows));
+    m.down.blocks = iop_take(&shared, pairs, sizeof(iop_expert_rows));
     m.converted = iop_take(&shared, operand_bytes, 1);
     m.results = iop_take_floats(&shared, floats);
     if (m.results) m.activated = m.results + m.batch_tokens * m.top_k * m.hidden;
@@ -150,9 +142,8 @@ static void plan_engine(const mixture *m, stage *s) {
 static void plan_stage(const mixture *m, stage *s, int64_t columns, int64_t step, int64_t lead) {
     const iop_cpu *cpu = iop_cpu_of(m->call);
     plan_engine(m, s);
-    s->block_count = 0;
     s->work = 0;
-    int64_t tallest = 1;
+    int64_t tallest = 1, blocks = 0;
     for (int64_t expert = 0, first = 0; expert < s->weight->matrices; first = m->expert_ends[expert++]) {
         const int64_t end = m->expert_ends[expert], count = end - first;
         if (count == 0) continue;
@@ -160,13 +151,13 @@ static void plan_stage(const mixture *m, stage *s, int64_t columns, int64_t step
             count >= s->least_rows ? s->choice.method : iop_vector_method_for(cpu, s->weight, count);
         const int64_t rows = iop_gemm_block_rows(cpu, method, count, s->weight->columns);
         for (int64_t pair = first; pair < end; pair += rows)
-            s->blocks[s->block_count++] = (row_block){expert, {pair, iop_min(rows, end - pair)}, method};
+            s->blocks[blocks++] = (iop_expert_rows){expert, {pair, iop_min(rows, end - pair)}, method};
         s->work += iop_product_work(s->weight, 1, count);
         tallest = iop_max(tallest, rows);
     }
     iop_widths widths = iop_block_widths(engine_of(m, s), tallest);
     widths.widest = iop_min(widths.widest, IOP_GEMM_MAX_COLUMNS - lead) / step;
-    s->column_blocks = s->block_count ? iop_column_blocks(m->call, s->work, s->block_count, columns, widths) : 0;
+    s->tasks = iop_cut_experts(m->call, s->blocks, blocks, s->work, columns, widths);
 }
 
 static int64_t conversion_tasks(const mixture *m, const stage *s) {
@@ -217,13 +208,11 @@ typedef struct task_product {
     const void *rows[IOP_GEMM_MAX_ROWS];
 } task_product;
 
-static void start_task(const mixture *m, const stage *s, int64_t columns, int64_t task, int32_t worker,
-                       task_product *t) {
-    const row_block *rows = &s->blocks[task / s->column_blocks];
+static void start_task(const mixture *m, const stage *s, int64_t task, int32_t worker, task_product *t) {
+    const iop_expert_rows *rows = iop_expert_task(&s->tasks, task, &t->columns);
     iop_arena arena = iop_scratch_of(m->call, m->shared_bytes, worker);
     t->m = m;
     t->pairs = rows->pairs;
-    t->columns = iop_column_block(columns, s->column_blocks, task % s->column_blocks);
     t->scratch = take_scratch(m, &arena);
     t->block = (iop_gemm_block){.method = rows->method,
                                 .x = t->rows,
@@ -235,9 +224,9 @@ static void start_task(const mixture *m, const stage *s, int64_t columns, int64_
                                 .matrix = rows->expert};
 }
 
-/* Returns where the first row's sums begin. A block must start on a unit, which `up` need not. */
+/* Returns where the first row's sums begin. A block must start on a panel, which `up` need not. */
 static float *multiply(task_product *t, const iop_tensor *bias, int64_t first, int64_t count) {
-    const int64_t lead = first % IOP_COLUMN_UNIT;
+    const int64_t lead = first % IOP_PANEL_COLUMNS;
     t->block.first_column = first - lead;
     t->block.columns = count + lead;
     iop_gemm(iop_cpu_of(t->m->call), &t->block, &t->scratch);
@@ -249,7 +238,7 @@ static void run_gate_up(void *job, int64_t task, int32_t worker) {
     const mixture *m = job;
     const iop_moe_experts_args *a = m->a;
     task_product t;
-    start_task(m, &m->gate_up, m->inner, task, worker, &t);
+    start_task(m, &m->gate_up, task, worker, &t);
     for (int64_t row = 0; !iop_takes_engine(t.block.method) && row < t.pairs.count; row++)
         t.rows[row] = iop_at(&a->x, m->sorted_tokens[t.pairs.first + row] * a->x.strides[0]);
     t.block.x_dtype = a->x.dtype;
@@ -273,7 +262,7 @@ static void run_gate_up(void *job, int64_t task, int32_t worker) {
 static void run_down(void *job, int64_t task, int32_t worker) {
     const mixture *m = job;
     task_product t;
-    start_task(m, &m->down, m->hidden, task, worker, &t);
+    start_task(m, &m->down, task, worker, &t);
     iop_set_block_rows(&t.block, &(iop_rows){m->activated, m->inner, IOP_F32}, &m->down.operand, t.pairs.first, t.rows);
     const float *sums = multiply(&t, &m->a->down_bias, t.columns.first, t.columns.count);
     iop_copy_sums(&t.block, sums, m->results + t.pairs.first * m->hidden, m->hidden);
@@ -322,9 +311,9 @@ iop_status iop_cpu_moe_experts(const iop_call *call, iop_op_info *info) {
         plan_stage(&m, &m.gate_up, m.inner, m.a->interleaved ? 2 : 1, m.a->interleaved ? 0 : IOP_COLUMN_UNIT);
         plan_stage(&m, &m.down, m.hidden, 1, 0);
         const iop_phase phases[] = {{convert_x, conversion_tasks(&m, &m.gate_up)},
-                                    {run_gate_up, m.gate_up.block_count * m.gate_up.column_blocks},
+                                    {run_gate_up, m.gate_up.tasks.count},
                                     {convert_activated, conversion_tasks(&m, &m.down)},
-                                    {run_down, m.down.block_count * m.down.column_blocks},
+                                    {run_down, m.down.tasks.count},
                                     {combine, m.batch.count * pieces_per_token(&m)}};
         iop_run_phases(call, iop_useful_threads(call, m.gate_up.work + m.down.work), &m, phases, IOP_COUNT(phases));
     }

@@ -2,6 +2,8 @@
 
 #define TASKS_PER_THREAD 8
 #define WORTHWHILE_TASK_BYTES (16 * IOP_LEAST_TASK_BYTES) /* enough for memory to reach its speed */
+#define MOST_UNEVENNESS 1.05                              /* the largest thread's columns over the mean */
+#define TAIL_FRACTION 16                                  /* of a thread's share, at most, in one block of a tail */
 
 int64_t iop_batch_size(int64_t rows, int64_t row_size, int64_t most, int64_t least_rows) {
     const double size = (double)row_size;
@@ -30,10 +32,50 @@ int64_t iop_column_blocks(const iop_call *call, double work, int64_t others, int
     return iop_min(units, iop_round_up(iop_max(wanted, needed), iop_min(threads, wanted)));
 }
 
-iop_span iop_column_block(int64_t columns, int64_t blocks, int64_t index) {
-    const int64_t units = iop_ceil_div(columns, IOP_COLUMN_UNIT), each = units / blocks, longer = units % blocks;
-    const int64_t first = (index * each + iop_min(index, longer)) * IOP_COLUMN_UNIT;
-    return (iop_span){first, iop_min((each + (index < longer)) * IOP_COLUMN_UNIT, columns - first)};
+iop_span iop_column_block(int64_t columns, int64_t unit, int64_t blocks, int64_t index) {
+    const int64_t units = iop_ceil_div(columns, unit), each = units / blocks, longer = units % blocks;
+    const int64_t first = (index * each + iop_min(index, longer)) * unit;
+    return (iop_span){first, iop_min((each + (index < longer)) * unit, columns - first)};
+}
+
+static int64_t widest_block(const iop_call *call, const iop_product_plan *p) {
+    return iop_block_widths(iop_engine_of(iop_cpu_of(call), p->method), p->block_rows).widest;
+}
+
+static int64_t tail_blocks(const iop_panel_cut *cut) {
+    return iop_ceil_div(iop_max(0, cut->columns.count - cut->even_blocks * cut->even_width), cut->tail_width);
+}
+
+iop_product_plan iop_cut_in_panels(const iop_call *call, const iop_product_plan *plan, iop_span columns,
+                                   const iop_product_plan *before) {
+    const int64_t threads = iop_useful_threads(call, plan->work), busy = before ? iop_min(before->tasks, threads) : 0;
+    const int64_t other_columns =
+        before ? before->panels.columns.count * before->weight->columns / plan->weight->columns : 0;
+    const int64_t panels = iop_ceil_div(columns.count, IOP_PANEL_COLUMNS);
+    const int64_t share =
+        iop_min((panels + other_columns / IOP_PANEL_COLUMNS) / threads, panels / iop_max(1, threads - busy));
+    const int64_t widest = widest_block(call, plan) / IOP_PANEL_COLUMNS, rounds = iop_ceil_div(share, widest);
+    iop_product_plan p = *plan;
+    p.panels = (iop_panel_cut){.columns = columns,
+                               .even_blocks = rounds * (threads - busy),
+                               .even_width = rounds ? share / rounds * IOP_PANEL_COLUMNS : 0,
+                               .tail_width = iop_max(1, iop_min(widest, share / TAIL_FRACTION)) * IOP_PANEL_COLUMNS,
+                               .tail_rows = plan->rows};
+    p.tasks = p.panels.even_blocks + tail_blocks(&p.panels);
+    return p;
+}
+
+/* Only with a dense weight, since the sums of a quantised one may follow from the height of their block. */
+static void cut_tail_rows(iop_product_plan *p, int64_t threads) {
+    const int64_t blocks = tail_blocks(&p->panels);
+    if (blocks == 0 || p->weight->format != IOP_FORMAT_DENSE) return;
+    p->panels.tail_rows = iop_ceil_div(p->rows, iop_max(1, threads / blocks));
+    p->tasks = p->panels.even_blocks + blocks * iop_ceil_div(p->rows, p->panels.tail_rows);
+}
+
+static bool are_units_uneven(int64_t columns, int64_t threads) {
+    const int64_t most = iop_ceil_div(columns, threads * IOP_COLUMN_UNIT) * IOP_COLUMN_UNIT;
+    return threads > 1 && (double)(most * threads) > MOST_UNEVENNESS * (double)columns;
 }
 
 /* Lower than the engine would like, where the threads would otherwise make the blocks much taller than wide. */
@@ -56,18 +98,45 @@ iop_product_plan iop_plan_product(const iop_call *call, const iop_weight *weight
     p.column_blocks = iop_column_blocks(call, p.work, p.row_blocks * weight->matrices, weight->rows,
                                         iop_block_widths(iop_engine_of(iop_cpu_of(call), method), p.block_rows));
     p.tasks = weight->matrices * p.column_blocks * p.row_blocks;
+    const int64_t threads = iop_useful_threads(call, p.work);
+    if (iop_can_cut_in_panels(&p) && are_units_uneven(weight->rows, threads)) {
+        p = iop_cut_in_panels(call, &p, (iop_span){0, weight->rows}, NULL);
+        cut_tail_rows(&p, threads);
+    }
     return p;
+}
+
+static iop_span panel_block(const iop_product_plan *plan, int64_t task, iop_span *rows) {
+    const iop_panel_cut *cut = &plan->panels;
+    int64_t first = iop_min(task, cut->even_blocks) * cut->even_width, width = cut->even_width;
+    *rows = (iop_span){0, plan->rows};
+    if (task >= cut->even_blocks) {
+        const int64_t index = task - cut->even_blocks, pieces = iop_ceil_div(plan->rows, cut->tail_rows);
+        width = cut->tail_width;
+        first += index / pieces * width;
+        rows->first = index % pieces * cut->tail_rows;
+        rows->count = iop_min(cut->tail_rows, plan->rows - rows->first);
+    }
+    return (iop_span){cut->columns.first + first, iop_min(width, cut->columns.count - first)};
 }
 
 /* Tasks that run at about the same time share their weights. */
 iop_gemm_block iop_product_block(const iop_product_plan *plan, int64_t task, iop_span *rows) {
-    const int64_t first_row = task % plan->row_blocks * plan->block_rows, rest = task / plan->row_blocks;
-    const iop_span columns = iop_column_block(plan->weight->rows, plan->column_blocks, rest % plan->column_blocks);
-    *rows = (iop_span){first_row, iop_min(plan->block_rows, plan->rows - first_row)};
+    iop_span columns;
+    int64_t matrix = 0;
+    if (iop_is_cut_in_panels(plan)) {
+        columns = panel_block(plan, task, rows);
+    } else {
+        const int64_t first_row = task % plan->row_blocks * plan->block_rows, rest = task / plan->row_blocks;
+        columns =
+            iop_column_block(plan->weight->rows, IOP_COLUMN_UNIT, plan->column_blocks, rest % plan->column_blocks);
+        matrix = rest / plan->column_blocks;
+        *rows = (iop_span){first_row, iop_min(plan->block_rows, plan->rows - first_row)};
+    }
     return (iop_gemm_block){.method = plan->method,
                             .rows = rows->count,
                             .weight = plan->weight,
-                            .matrix = rest / plan->column_blocks,
+                            .matrix = matrix,
                             .first_column = columns.first,
                             .columns = columns.count};
 }

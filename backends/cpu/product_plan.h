@@ -5,7 +5,7 @@
 
 #include "cpu/gemm.h"
 
-/* Blocks of columns begin at multiples of this. */
+/* Blocks of columns begin at multiples of this, unless the threads are so many that they must share out panels. */
 #define IOP_COLUMN_UNIT INT64_C(32)
 
 typedef struct iop_span {
@@ -31,7 +31,17 @@ iop_widths iop_block_widths(const iop_word_engine *engine, int64_t block_rows);
 /* Into how many blocks to cut the columns, given that the rows and matrices make `others` tasks. */
 int64_t iop_column_blocks(const iop_call *call, double work, int64_t others, int64_t columns, iop_widths widths);
 
-iop_span iop_column_block(int64_t columns, int64_t blocks, int64_t index);
+/* `unit` is IOP_COLUMN_UNIT or IOP_PANEL_COLUMNS. */
+iop_span iop_column_block(int64_t columns, int64_t unit, int64_t blocks, int64_t index);
+
+/* Columns as equal blocks, and then a tail of narrow ones for whichever threads are free. */
+typedef struct iop_panel_cut {
+    iop_span columns; /* none if the plan has no such cut */
+    int64_t even_blocks;
+    int64_t even_width;
+    int64_t tail_width;
+    int64_t tail_rows; /* of a block in the tail */
+} iop_panel_cut;
 
 /* The same rows of x meet every matrix. */
 typedef struct iop_product_plan {
@@ -43,9 +53,22 @@ typedef struct iop_product_plan {
     int64_t column_blocks;
     int64_t tasks;
     double work;
+    iop_panel_cut panels; /* in place of the blocks above, where few rows meet many threads */
 } iop_product_plan;
 
 iop_product_plan iop_plan_product(const iop_call *call, const iop_weight *weight, iop_gemm_method method, int64_t rows);
+
+static inline bool iop_is_cut_in_panels(const iop_product_plan *plan) {
+    return plan->panels.columns.count > 0;
+}
+
+static inline bool iop_can_cut_in_panels(const iop_product_plan *plan) {
+    return plan->row_blocks == 1 && plan->weight->matrices == 1;
+}
+
+/* The same product, for only these columns, in a phase that begins with the tasks of `before`, which may be NULL. */
+iop_product_plan iop_cut_in_panels(const iop_call *call, const iop_product_plan *plan, iop_span columns,
+                                   const iop_product_plan *before);
 
 /* A task's block, and in `rows` which rows it is. The caller fills in the block's x. */
 iop_gemm_block iop_product_block(const iop_product_plan *plan, int64_t task, iop_span *rows);

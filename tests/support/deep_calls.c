@@ -62,6 +62,7 @@ static void deep_preprocess(test_call *call) {
     const int64_t hidden = one_in(&call->rng, 2) ? depth : SHALLOW, rank = depth + SHALLOW - hidden;
     a->q_heads = 2;
     a->eps = 1e-6;
+    a->kv_first = one_in(&call->rng, 2);
     a->x = bell_tensor(call, call->dtype, SHAPE(tokens, hidden), 1);
     set_random_weight(call, "w_down", SHAPE(rank + latent + rotary, hidden));
     set_random_weight(call, "w_up", SHAPE(a->q_heads * (plain + rotary), rank));

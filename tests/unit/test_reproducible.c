@@ -168,11 +168,29 @@ static void batch_keeps_long_sums(const test_env *env) {
     iop_context_destroy(ctx);
 }
 
+/* With few tokens, a number of threads that does not divide the panels makes the drivers cut their work differently. */
+static void odd_threads_keep_long_sums(const test_env *env) {
+    static const int64_t counts[] = {2, 3, 7, 128};
+    EXPECT_OK(iop_context_set_threads(env->ctx, 1));
+    FOR_EACH_SEED(seed, 5 * DEEP_CALL_KINDS / 2) {
+        test_call generated, want;
+        deep_call(&generated, env->op, seed);
+        const test_call call = slice_dimension(&generated, "T", 0, random_int(&generated.rng, 1, 20));
+        call_result(&call, env->ctx, NULL, &want);
+        test_pool pool;
+        pool_start_reversed(&pool, counts[random_int(&generated.rng, 0, IOP_COUNT(counts) - 1)]);
+        expect_same_bits(&call, &want, env->ctx, &pool.pool);
+        call_free(&want);
+        call_free(&generated);
+    }
+}
+
 int main(int argc, char **argv) {
     ADD_TEST_FOR_EACH(threads_do_not_change_bits, ON_CPU_LEVELS, all_operators);
     for (const char *const *op = all_operators; *op; op++) /* cache_copy is defined on its batch as a whole */
         if (strcmp(*op, "cache_copy") != 0)
             suite_add("batch_does_not_change_bits", batch_does_not_change_bits, ON_HOSTS, *op);
     ADD_TEST_FOR_EACH(batch_keeps_long_sums, ON_CPU_LEVELS, deep_operators);
+    ADD_TEST_FOR_EACH(odd_threads_keep_long_sums, ON_DEFAULT, deep_operators);
     return suite_run(argc, argv);
 }

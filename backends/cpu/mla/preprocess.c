@@ -123,13 +123,13 @@ static void prepare_x(void *job, int64_t index, int32_t worker) {
     prepare_input(p, &p->down, index, take_row_buffers(p, &arena).first);
 }
 
-static void project(const iop_mla_preprocessing *p, const iop_mla_projection *projection, int64_t task,
-                    int32_t worker) {
+static void project(const iop_mla_preprocessing *p, const iop_mla_projection *projection, const iop_product_plan *plan,
+                    int64_t task, int32_t worker) {
     const bool quantised = p->a->quant_mode != IOP_QUANT_NONE;
     iop_arena arena = iop_scratch_of(p->call, p->shared_bytes, worker);
     const iop_gemm_scratch scratch = take_gemm_scratch(p, &arena);
     iop_span rows;
-    iop_gemm_block block = iop_product_block(&projection->plan, task, &rows);
+    iop_gemm_block block = iop_product_block(plan, task, &rows);
     const iop_rows input = rows_read(p, projection);
     const void *list[IOP_GEMM_MAX_ROWS];
     iop_set_block_rows(&block, &input, &projection->operand, rows.first, list);
@@ -143,12 +143,15 @@ static void project(const iop_mla_preprocessing *p, const iop_mla_projection *pr
 
 static void project_down(void *job, int64_t task, int32_t worker) {
     const iop_mla_preprocessing *p = job;
-    project(p, &p->down, task, worker);
+    project(p, &p->down, &p->down.plan, task, worker);
 }
 
 static void project_up(void *job, int64_t task, int32_t worker) {
     const iop_mla_preprocessing *p = job;
-    project(p, &p->up, task, worker);
+    if (task < p->late.tasks)
+        project(p, &p->down, &p->late, task, worker);
+    else
+        project(p, &p->up, &p->up.plan, task - p->late.tasks, worker);
 }
 
 static void find_angles(const iop_mla_preprocessing *p, int64_t index) {
@@ -200,27 +203,56 @@ static void store_in_cache(const iop_kernels *k, const iop_tensor *cache, iop_te
     if (slot >= 0) iop_store_slot(k, &(iop_rows){row->data, cache->shape[3], IOP_F32}, cache, &scale, slot, NULL);
 }
 
-static void finish_token(void *job, int64_t index, int32_t worker) {
-    const iop_mla_preprocessing *p = job;
+static void finish_key(const iop_mla_preprocessing *p, int64_t index, int32_t worker) {
     const iop_mla_preprocess_args *a = p->a;
     iop_arena arena = iop_scratch_of(p->call, p->shared_bytes, worker);
     const row_buffers b = take_row_buffers(p, &arena);
     const int64_t token = p->batch.first + index, slot = iop_index_at(&a->slots, token);
     float *key = p->down.result + index * p->down.stride + (a->kv_first ? 0 : p->rank);
     const iop_rows latent = {key, 0, IOP_F32}, k_rope = {key + p->latent, 0, IOP_F32};
-    find_angles(p, index);
     normalize(p, latent, &a->kv_norm, NULL, &b);
     iop_mla_rotate(p, index, k_rope.data);
     store_if_wanted(p->k, &a->latent, token, latent.data);
     store_if_wanted(p->k, &a->k_rope, token, k_rope.data);
     store_in_cache(p->k, &a->latent_cache, a->latent_scale, slot, &latent);
     store_in_cache(p->k, &a->rope_cache, (iop_tensor){0}, slot, &k_rope);
+}
+
+static void finish_token(void *job, int64_t index, int32_t worker) {
+    const iop_mla_preprocessing *p = job;
+    const iop_mla_preprocess_args *a = p->a;
+    find_angles(p, index);
+    if (!p->late.tasks) finish_key(p, index, worker);
+    iop_arena arena = iop_scratch_of(p->call, p->shared_bytes, worker);
+    const row_buffers b = take_row_buffers(p, &arena);
     if (p->rank) {
         const iop_rows compressed = {iop_row_of(&p->up.input, index), 0, IOP_F32};
         normalize(p, compressed, &a->q_norm, &a->q_norm_bias, &b);
-        store_if_wanted(p->k, &a->q_compressed, token, compressed.data);
+        store_if_wanted(p->k, &a->q_compressed, p->batch.first + index, compressed.data);
     }
     prepare_input(p, &p->up, index, b.first);
+}
+
+static void finish_head_or_key(void *job, int64_t task, int32_t worker) {
+    const iop_mla_preprocessing *p = job;
+    if (task < p->a->q_heads)
+        iop_mla_finish_head(job, task, worker);
+    else
+        finish_key(p, task - p->a->q_heads, worker);
+}
+
+static void put_off_key_panels(iop_mla_preprocessing *p) {
+    const iop_product_plan down = p->down.plan;
+    p->late.tasks = 0;
+    if (!iop_is_cut_in_panels(&down) || !iop_can_cut_in_panels(&p->up.plan)) return;
+    const int64_t all = down.weight->rows, panels = iop_ceil_div(all, IOP_PANEL_COLUMNS);
+    const int64_t spare = panels % iop_useful_threads(p->call, down.work);
+    const int64_t edge = (p->a->kv_first ? spare : panels - spare) * IOP_PANEL_COLUMNS;
+    const iop_span left = {0, edge}, right = {edge, all - edge}, late = p->a->kv_first ? left : right;
+    if (spare == 0 || spare == panels || late.count > p->latent + p->rotary) return;
+    p->down.plan = iop_cut_in_panels(p->call, &down, p->a->kv_first ? right : left, NULL);
+    p->late = iop_cut_in_panels(p->call, &down, late, NULL);
+    p->up.plan = iop_cut_in_panels(p->call, &p->up.plan, (iop_span){0, p->up.weight->rows}, &p->late);
 }
 
 iop_status iop_cpu_mla_preprocess_query(const iop_call *call, iop_op_info *info) {
@@ -246,13 +278,14 @@ iop_status iop_cpu_mla_preprocess(const iop_call *call, iop_op_info *info) {
             p.up.input = (iop_rows){p.down.result + (p.a->kv_first ? p.latent + p.rotary : 0), p.down.stride, IOP_F32};
         p.down.plan = iop_plan_product(call, p.down.weight, p.down.method, p.batch.count);
         p.up.plan = iop_plan_product(call, p.up.weight, p.up.method, p.batch.count);
+        put_off_key_panels(&p);
         if (iop_present(&p.a->w_uk_t))
             p.absorption = iop_plan_product(call, iop_weight_of(&p.a->w_uk_t), p.absorption_method, p.batch.count);
         const iop_phase phases[] = {{prepare_x, p.a->quant_mode || p.down.operand.engine ? p.batch.count : 0},
                                     {project_down, p.down.plan.tasks},
                                     {finish_token, p.batch.count},
-                                    {project_up, p.up.plan.tasks},
-                                    {iop_mla_finish_head, p.a->q_heads}};
+                                    {project_up, p.late.tasks + p.up.plan.tasks},
+                                    {finish_head_or_key, p.a->q_heads + (p.late.tasks ? p.batch.count : 0)}};
         iop_run_phases(call, iop_useful_threads(call, p.down.plan.work + p.up.plan.work), &p, phases,
                        IOP_COUNT(phases));
     }

@@ -1,5 +1,7 @@
 /* mla_preprocess takes its tokens in batches. A batch is one run of phases: quantise or convert x, project down,
- * normalise and cache each token, project up, and finish each head. Between phases its rows stay in f32. */
+ * normalise and cache each token, project up, and finish each head. Between phases its rows stay in f32.
+ * Nothing in a call reads its keys, so where panels of them would cost the first projection one more round of the
+ * threads, they run with the second, and the keys are finished with the heads. */
 #ifndef IOP_CPU_MLA_PREPROCESS_H
 #define IOP_CPU_MLA_PREPROCESS_H
 
@@ -34,6 +36,7 @@ typedef struct iop_mla_preprocessing {
     iop_span batch;
     iop_mla_projection down;
     iop_mla_projection up;
+    iop_product_plan late; /* those panels of `down` */
     iop_gemm_method absorption_method;
     iop_product_plan absorption; /* with w_uk_t */
     float *angles;               /* [batch, R]: cosines, then sines */
