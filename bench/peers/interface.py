@@ -6,8 +6,8 @@ A side is a module that runs in a process of its own, and has two functions:
     variants(job: Job) -> Variants     empty if the library cannot run the workload
 
 Each variant is one formulation, type or setting. All are checked and screened, and the fastest that agrees counts.
-A variant may keep data in any type that holds the inputs exactly. It rounds activations to 8 bits only if the workload
-has quantised weights. Threads must outlive a call, because they are pinned to cores while it is timed.
+A variant may keep data in any type that holds the inputs exactly, but the codes of quantised weights keep their width.
+It rounds activations to 8 bits only for such weights. Threads must outlive a call: they are pinned while it is timed.
 """
 
 from collections.abc import Callable, Hashable, Mapping

@@ -91,6 +91,11 @@ def experts() -> Iterator[Workload]:
 WORKLOADS = [*row_operators(), *attention(), *mla(), *linear(), *experts(), *models.WORKLOADS]
 
 
+def weights_of(w: Workload) -> Workload:
+    """Equal for workloads that have the same weights."""
+    return replace(w, name="", goal=0, tokens=0) if w.op in ("linear", "moe_experts", "mla_preprocess") else w
+
+
 def select(patterns: Sequence[str]) -> list[Workload]:
     """A whole name selects that row alone; anything else is a prefix or a glob. No pattern selects every row."""
     chosen: set[Workload] = set()

@@ -1,0 +1,160 @@
+"""Times inferop beside other libraries, checks that their results agree, and writes a table, JSON and a chart."""
+
+import argparse
+import contextlib
+import itertools
+import os
+import platform
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from . import chart, report, workloads
+from .files import write_whole
+from .interface import Places, Side, Unavailable, Workload
+from .measure import SlowVariants, measure
+from .registry import SIDES
+from .remote import Failed, Remote
+from .results import Run
+from .workloads import weights_of
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def counts(text: str) -> list[int]:
+    if not re.fullmatch(r"[1-9]\d{0,3}(,[1-9]\d{0,3})*", text):
+        raise argparse.ArgumentTypeError(f'"{text}" is not a list of positive numbers, such as 1,2')
+    return sorted({int(count) for count in text.split(",")}, reverse=True)
+
+
+def peer_names(text: str) -> list[str]:
+    known = [side.name for side in SIDES if not side.ours]
+    names = [] if text == "none" else text.split(",")
+    for name in set(names) - set(known):
+        raise argparse.ArgumentTypeError(f'"{name}" is not "none" or one of {", ".join(known)}')
+    return names
+
+
+def parse(arguments: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("scripts/compare", description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("patterns", nargs="*", metavar="ROW", help="a row's name, a prefix or a glob (default: every row)")
+    add("--list", action="store_true", help="print the rows' names, and install nothing")
+    add("--peers", type=peer_names, metavar="A,B", help="only these peers, or none")
+    add("--threads", type=counts, default=[2, 1], metavar="N,M", help="thread counts (default: 1,2)")
+    add("--rounds", type=int, choices=range(1, 100), metavar="N", help="of timing (default: 7, or 3 for slow rows)")
+    add("--check", action="store_true", help="only check that results agree, which also fills the caches")
+    add("--rescreen", action="store_true", help="also try the variants that were far behind in an earlier run")
+    kept = parser.add_mutually_exclusive_group().add_argument
+    kept("--resume", action="store_true", help="keep the saved rows, and measure those that are missing or failed")
+    kept("--update", action="store_true", help="keep the saved rows, but measure the chosen ones again")
+    add("--publish", action="store_true", help="put the results of every row into docs/")
+    add("--out", type=Path, default=ROOT / "build/compare/results", metavar="FOLDER", help="for reports and logs")
+    options = parser.parse_intermixed_args(arguments)
+    if options.check and options.publish:
+        parser.error("--check times nothing, so there is nothing to --publish")
+    return options
+
+
+def describe_machine() -> str:
+    name = re.search(r"^model name\s*: (.*)", cpu := Path("/proc/cpuinfo").read_text(), re.M)
+    numbers = re.search(r"^cpu family\s*: (\d+)\nmodel\s*: (\d+)", cpu, re.M)
+    words = [
+        name[1] if name else platform.machine(),
+        *([f"(family {numbers[1]}, model {numbers[2]})"] if numbers else []),
+    ]
+    return f"{' '.join(words)}, {os.cpu_count()} hardware threads{', virtual' if ' hypervisor' in cpu else ''}"
+
+
+def open_run(options: argparse.Namespace) -> Run:
+    path, machine = options.out / "results.json", describe_machine()
+    if not ((options.resume or options.update) and path.exists()):
+        return Run(machine)
+    try:
+        run = Run.load(path)
+    except (ValueError, KeyError, TypeError) as trouble:
+        raise LookupError(f"{path} holds no results of this command: {trouble!r}") from None
+    if run.machine != machine:
+        raise LookupError(f"{path} was measured on another machine: {run.machine}")
+    return run
+
+
+def start_sides(sides: list[Side], places: Places, logs: Path, run: Run, stack: contextlib.ExitStack) -> list[Remote]:
+    remotes = []
+    for side in sorted(sides, key=lambda side: not side.ours):
+        remote = stack.enter_context(contextlib.closing(Remote(side, places, logs)))
+        try:
+            side.install(places)
+            run.versions[side.name] = remote.ask("version")
+        except Unavailable as reason:
+            run.absent[side.name] = str(reason)
+            print(f"{side.name} is left out: {reason}", file=sys.stderr)
+        except Failed as trouble:
+            raise LookupError(f"{side.name} does not start: {trouble}; see {remote.log}") from None
+        else:
+            run.absent.pop(side.name, None)
+            remotes.append(remote)
+    return remotes
+
+
+def measure_all(rows: list[tuple[Workload, int]], options: argparse.Namespace, run: Run) -> None:
+    places = Places(Path(os.environ["INFEROP_PEERS"]).resolve(), Path(os.environ["INFEROP_BUILD"]).resolve())
+    chosen = [side for side in SIDES if side.ours or options.peers is None or side.name in options.peers]
+    slow = SlowVariants(places.peers / "slow-variants", run.versions, options.rescreen)
+    with contextlib.ExitStack() as stack:
+        sides = [side for side in chosen if any(side.runs(workload) for workload, _ in rows)]
+        remotes = start_sides(sides, places, options.out, run, stack)
+        for _, alike in itertools.groupby(rows, lambda row: weights_of(row[0])):
+            for workload, threads in alike:
+                present = [remote for remote in remotes if remote.side.runs(workload)]
+                row = measure(workload, threads, present, slow, 0 if options.check else options.rounds)
+                print(report.progress(row, options.check), flush=True)
+                run.record(row)
+                if not options.check:
+                    run.save(options.out / "results.json")
+            for remote in present:
+                if remote.process:
+                    remote.ask("release")
+
+
+def publish(run: Run, threads: list[int]) -> None:
+    missing = [w.name for w in workloads.WORKLOADS for count in threads if not run.find(w.name, count)]
+    if missing:
+        raise LookupError(f"nothing was published: {len(missing)} rows are missing, from {missing[0]}; use --resume")
+    page = ROOT / "docs/comparison.md"
+    write_whole(page, report.with_results(page.read_text(), run))
+    write_whole(page.with_suffix(".svg"), chart.draw(run))
+    run.save(page.with_suffix(".json"))
+
+
+def main(arguments: list[str]) -> int:
+    options = parse(arguments)
+    chosen = workloads.select(options.patterns)
+    if options.list:
+        print("\n".join(workload.name for workload in chosen))
+        return 0
+    run = open_run(options)
+    done = {(row.name, row.threads) for row in run.rows if options.resume and not row.faults}
+    measure_all([(w, count) for w in chosen for count in options.threads if (w.name, count) not in done], options, run)
+    if not options.check:
+        order = {workload.name: place for place, workload in enumerate(workloads.WORKLOADS)}
+        run.rows = sorted(
+            (row for row in run.rows if row.name in order), key=lambda row: (order[row.name], row.threads)
+        )
+        write_whole(options.out / "report.md", report.markdown(run, every_variant=True))
+        write_whole(options.out / "chart.svg", chart.draw(run))
+        print(f"{report.totals(run)} The reports are in {options.out}.")
+    if options.publish:
+        publish(run, options.threads)
+    return 1 if any(row.faults for row in run.rows) else 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except (LookupError, OSError, subprocess.CalledProcessError) as problem:
+        print(f"scripts/compare: {problem}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
