@@ -172,9 +172,8 @@ typedef struct iop_kernels {
      * IOP_DOT_DEPTH values at a time, which is the order of reading. `ahead` is then given, `columns` is a multiple of
      * 4, and c's stride is IOP_KEY_TILE. */
     int64_t most_woven_rows;
-    int64_t most_streaming_rows; /* for which the products are faster straight from memory than staged */
-    const char *vectors_name;    /* for kernels that use no engine of `words`; NULL for the level's own name */
-    bool pairs_bf16;             /* every bf16 panel that pack_panel writes and multiply_panels reads is paired */
+    const char *vectors_name; /* for kernels that use no engine of `words`; NULL for the level's own name */
+    bool pairs_bf16;          /* every bf16 panel that pack_panel writes and multiply_panels reads is paired */
 } iop_kernels;
 
 /* The fastest kernels that need no more than `features`, of isa.h. */

@@ -118,8 +118,8 @@
     add %rcx, %r8
     copy_to_stack HEADS_LEFT, JOB_HEADS(%rdi)
     mov JOB_C(%rdi), %rax
+    mov JOB_B_OFFSET(%rdi), %rdx
     lea (%r15, %r15, 4), %rdi
-    xor %edx, %edx
 11: broadcast_score 0, 0, 11
     broadcast_score 0, 1, 12
     broadcast_score 0, 2, 13

@@ -76,10 +76,14 @@ static void multiply_listed_rows(const iop_product *p, tile_job *job) {
     job->accumulate = true;
     job->b = p->b_rows;
     job->depth = p->depth / LISTED_DEPTH * LISTED_DEPTH;
-    for (int64_t row = 0, rows; job->depth > 0 && row < p->rows; row += rows) {
-        rows = next_tile_rows(p->rows - row, TILE_ROWS);
-        job->ahead = p->ahead && row == 0 ? p->ahead : p->b_rows;
-        run_tiles(iop_avx2_listed_tiles[p->b_dtype - IOP_F32][rows - 1], p, row, 0, job);
+    /* Unless there is only one tile, a head takes the whole depth while its sums are in the first-level cache. */
+    if (p->rows > TILE_ROWS) job->heads = 1;
+    for (int64_t head = 0; job->depth > 0 && head < p->heads; head += job->heads, job->b_offset += p->b_head_bytes) {
+        for (int64_t row = 0, rows; row < p->rows; row += rows) {
+            rows = next_tile_rows(p->rows - row, TILE_ROWS);
+            job->ahead = p->ahead && row == 0 ? p->ahead : p->b_rows;
+            run_tiles(iop_avx2_listed_tiles[p->b_dtype - IOP_F32][rows - 1], p, head * p->rows + row, 0, job);
+        }
     }
     int64_t done = job->depth;
     for (job->depth = 1; done < p->depth; done++)
@@ -124,12 +128,16 @@ static void multiply_last_columns(const iop_product *p, int64_t first, tile_job 
 }
 
 static void multiply_plain_columns(const iop_product *p, int64_t columns, tile_job *job) {
-    /* Several rows of tiles take turns at a few columns, while those are in the first-level cache. */
-    const int64_t at_once = p->rows <= TILE_ROWS ? columns : p->depth > 1024 ? DOT_COLUMNS : 4 * DOT_COLUMNS;
-    for (int64_t head = 0; head < p->heads; head++, job->b_offset += p->b_head_bytes) {
-        for (int64_t column = 0; column < columns; column += at_once) {
-            job->columns = iop_min(at_once, columns - column);
-            job->b = p->b_rows + column;
+    /* Heads and rows of tiles take turns at a few columns, while those are in the first-level cache. */
+    const int64_t at_once = p->heads > 1           ? 2 * DOT_COLUMNS
+                            : p->rows <= TILE_ROWS ? columns
+                            : p->depth > 1024      ? DOT_COLUMNS
+                                                   : 4 * DOT_COLUMNS;
+    for (int64_t column = 0; column < columns; column += at_once) {
+        job->columns = iop_min(at_once, columns - column);
+        job->b = p->b_rows + column;
+        for (int64_t head = 0; head < p->heads; head++) {
+            job->b_offset = head * p->b_head_bytes;
             for (int64_t row = 0, rows; row < p->rows; row += rows) {
                 rows = next_tile_rows(p->rows - row, TILE_ROWS);
                 job->ahead = (p->ahead && row == 0 ? p->ahead : p->b_rows) + column;

@@ -24,7 +24,7 @@ void iop_use_avx2(iop_kernels *k, uint32_t features) {
     k->exponentiate = iop_uk_exponentiate_avx2;
     k->sigmoid = iop_uk_sigmoid_avx2;
     k->top_k = iop_uk_top_k_avx2;
-    k->most_woven_rows = k->most_streaming_rows = 6;
+    k->most_woven_rows = 6;
 }
 
 void iop_use_avx2_quantised(iop_quantised_kernels *k, uint32_t features) {

@@ -52,7 +52,6 @@ void iop_use_avx512(iop_kernels *k, uint32_t features) {
     k->tile_rows = 12;
     k->tile_panels = 2;
     k->most_woven_rows = 0;
-    k->most_streaming_rows = 10;
     k->pairs_bf16 = true;
     if (features & IOP_FEATURE_AVX512_BF16) use_bf16(k);
     if (features & IOP_FEATURE_AVX512_VNNI)

@@ -26,7 +26,6 @@ void iop_use_generic(iop_kernels *k, uint32_t features) {
     k->top_k = iop_uk_top_k_generic;
     k->tile_rows = 6;
     k->tile_panels = 1;
-    k->most_streaming_rows = 10;
     k->words.pair_row = iop_uk_pair_row_generic;
     k->words.pair_columns = iop_uk_pair_columns_generic;
     k->words.pair_rows = iop_uk_pair_rows_generic;

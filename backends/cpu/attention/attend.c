@@ -75,7 +75,7 @@ static void attend_to_keys(iop_step *step, const scratch *s, int64_t first, int6
     const iop_attention_plan *plan = step->plan;
     const iop_unit *unit = step->unit;
     const int64_t rows = iop_unit_rows(unit), most = unit->paired ? IOP_MOST_RUN_TILES : 1;
-    const iop_tile_reader reader = iop_start_reading(plan, unit, s->views, step->method.spread);
+    const iop_tile_reader reader = iop_start_reading(plan, unit, s->views, step->method.streams);
     for (int64_t i = 0; i < 2 * most; i++)
         s->tiles[i].masks = s->masks + i * plan->most_rows;
     iop_tile_run run = {s->tiles, 0}, next = {s->tiles + most, 0};

@@ -4,8 +4,9 @@ static int64_t first_query(const iop_attention_plan *plan, const iop_unit *unit)
     return unit->first_row / plan->group;
 }
 
-iop_tile_reader iop_start_reading(const iop_attention_plan *plan, const iop_unit *unit, iop_view *views, bool spread) {
-    iop_tile_reader reader = {plan, unit, views, 0, INT64_MAX, spread};
+iop_tile_reader iop_start_reading(const iop_attention_plan *plan, const iop_unit *unit, iop_view *views,
+                                  int64_t streams) {
+    iop_tile_reader reader = {plan, unit, views, 0, INT64_MAX, streams};
     for (int64_t query = first_query(plan, unit); query * plan->group < unit->first_row + unit->rows;
          query++, views++) {
         *views = iop_view_of(plan->a, &unit->sequence, query);
@@ -47,10 +48,10 @@ static void find_masks(const iop_tile_reader *reader, iop_tile *tile) {
     }
 }
 
-/* Neighbouring columns come from different quarters of the tile: the hardware prefetches several streams faster. */
-static int64_t column_of(int64_t key, bool spread) {
-    const int64_t quarter = IOP_KEY_TILE / IOP_STREAMS;
-    return spread ? (key & (quarter - 1)) * IOP_STREAMS + key / quarter : key;
+/* Neighbouring columns come from different parts of the tile: the hardware prefetches several streams faster. */
+static int64_t column_of(int64_t key, int64_t streams) {
+    const int64_t place = key * streams;
+    return (place & (IOP_KEY_TILE - 1)) + place / IOP_KEY_TILE;
 }
 
 static const char *first_head_row(const iop_kv_source *source, int64_t head, int64_t block, int64_t row) {
@@ -72,11 +73,11 @@ static int64_t locate_run(const iop_tile_reader *reader, int64_t key, iop_tile *
         row %= block_size;
         count = iop_min(count, block_size - row);
     }
-    const bool spread = reader->spread && tile->whole;
+    const int64_t streams = tile->whole ? reader->streams : 1;
     const char *keys = first_head_row(&plan->keys, reader->unit->first_head, block, row);
     const char *values = first_head_row(&plan->values, reader->unit->first_head, block, row);
     for (int64_t i = 0; i < count; i++) {
-        const int64_t column = column_of(key + i, spread);
+        const int64_t column = column_of(key + i, streams);
         tile->rows[column] = keys + i * plan->keys.row_bytes;
         tile->rows[IOP_KEY_TILE + column] = values + i * plan->values.row_bytes;
         tile->slots[column] = block * a->k_cache.shape[1] + row + i;

@@ -31,11 +31,12 @@ typedef struct iop_tile_reader {
     const iop_view *views; /* of the unit's tokens */
     int64_t first_common;  /* every row sees the keys from here... */
     int64_t end_common;    /* ...to here */
-    bool spread;           /* a whole tile's columns may be in any order */
+    int64_t streams;       /* a whole tile is cut into this many runs of keys, which take turns at its columns */
 } iop_tile_reader;
 
 /* Fills `views`, which has room for the unit's tokens. */
-iop_tile_reader iop_start_reading(const iop_attention_plan *plan, const iop_unit *unit, iop_view *views, bool spread);
+iop_tile_reader iop_start_reading(const iop_attention_plan *plan, const iop_unit *unit, iop_view *views,
+                                  int64_t streams);
 
 /* The first tile that some row sees, from the one that holds `key` up to the key `end`; and any others that some row
  * sees before the next multiple of `most` tiles, a power of two. Without any, the first tile's `seen` is 0. */

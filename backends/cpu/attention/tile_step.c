@@ -3,26 +3,34 @@
 #include "cpu/attention/softmax.h"
 #include "cpu/attention/staging.h"
 
+#define MOST_STREAMING_ROWS 12
+#define MOST_RESIDENT_ROWS 6
 #define BAND_ROWS INT64_C(48)         /* whose scores stay in the first-level cache */
 #define RAGGED_ROWS INT64_C(6)        /* that are masked together at an edge */
 #define STREAMING_BYTES INT64_C(8192) /* read in one pass over the results, and prefetched meanwhile */
 
+/* The keys of a pass over the queries or the results, which with more rows outgrow the first-level cache. */
+static int64_t least_pass(int64_t rows) {
+    return rows <= MOST_RESIDENT_ROWS ? IOP_STREAMS : 2 * IOP_STREAMS;
+}
+
 iop_step_method iop_step_method_for(const iop_attention_plan *plan, const iop_unit *unit) {
-    if (unit->paired) return (iop_step_method){0};
+    if (unit->paired) return (iop_step_method){.streams = 1};
     const int32_t key_dtype = plan->keys.tensor->dtype, value_dtype = plan->values.tensor->dtype;
     const int64_t sequence_rows = unit->sequence.q_len * plan->group;
-    iop_step_method m = {.keys_in_place = iop_reads_keys_in_place(plan, &unit->sequence)};
+    iop_step_method m = {.keys_in_place = iop_reads_keys_in_place(plan, &unit->sequence), .streams = 1};
     if (plan->latent) {
         m.stage_keys = true; /* which joins their two parts, and serves as the values too */
         m.key_dtype = m.value_dtype = key_dtype == value_dtype ? key_dtype : IOP_F32;
         return m;
     }
-    const bool few_rows = sequence_rows <= plan->k->most_streaming_rows;
+    const bool few_rows = sequence_rows <= MOST_STREAMING_ROWS;
     m.stage_keys = iop_element_bytes(key_dtype) == 1 && (!m.keys_in_place || plan->key_size % IOP_DOT_DEPTH != 0);
     m.stage_values = !few_rows || plan->value_size % IOP_PANEL_COLUMNS != 0;
     m.streaming = m.keys_in_place && !m.stage_keys && !m.stage_values;
     m.woven = m.streaming && unit->rows <= plan->k->most_woven_rows;
-    m.spread = m.streaming && !iop_cpu_of(plan->call)->batch_invariant && !iop_present(&plan->a->alibi_slopes);
+    if (m.streaming && !iop_cpu_of(plan->call)->batch_invariant && !iop_present(&plan->a->alibi_slopes))
+        m.streams = least_pass(sequence_rows);
     m.key_dtype = m.stage_keys ? IOP_F32 : key_dtype;
     m.value_dtype = m.stage_values && iop_element_bytes(value_dtype) == 1 ? IOP_F32 : value_dtype;
     return m;
@@ -115,7 +123,7 @@ static void stream_tile(const iop_step *step, const iop_tile *tile) {
     const iop_attention_plan *plan = step->plan;
     const iop_unit *unit = step->unit;
     const int64_t key_bytes = unit->heads * plan->value_size * iop_element_bytes(step->method.value_dtype);
-    int64_t keys = 4;
+    int64_t keys = least_pass(unit->rows);
     while (keys < IOP_KEY_TILE && 2 * keys * key_bytes <= STREAMING_BYTES)
         keys *= 2;
 

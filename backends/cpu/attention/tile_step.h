@@ -13,7 +13,7 @@ typedef struct iop_step_method {
     bool stage_values;
     bool streaming;    /* few rows: all heads at once, straight from the cache in the order of its memory */
     bool woven;        /* the queries are, as kernels.h describes */
-    bool spread;       /* see iop_tile_reader */
+    int64_t streams;   /* see iop_tile_reader */
     int32_t key_dtype; /* as the kernels see them */
     int32_t value_dtype;
 } iop_step_method;
