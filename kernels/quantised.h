@@ -147,10 +147,11 @@ typedef struct iop_code_product {
  * sum_wide: as multiply_wide, but it reads no scale and sets c, of int32_t, to the sums of fewer than 4096 steps. */
 typedef void iop_multiply_codes_fn(const iop_code_product *product);
 
-/* Rewrites the `a` of a product for multiply_wide, in place, in a form of the instruction set's own. multiply_split and
- * sum_split then give the bits that multiply_wide and sum_wide would, with any panel that has the same groups and
- * `plane_bytes`. If the values do not suit that form, it changes nothing and returns false. */
-typedef bool iop_split_wide_fn(const iop_code_product *product, void *a);
+/* Rounds one span of n values as round_wide would, or takes them as they are if they are IOP_I8. It fills the room of
+ * those iop_wide_step in a form of its own, from which multiply_split and sum_split give the bits that multiply_wide
+ * and sum_wide would, with a panel of these `plane_bytes`. That is faster while few pairs of neighbours are large
+ * together, and it returns how many are; or -1 if it cannot hold the span. */
+typedef int64_t iop_split_span_fn(int32_t dtype, int64_t n, const void *x, int64_t plane_bytes, void *to);
 
 typedef struct iop_quantised_kernels {
     iop_round_wide_fn *round_wide;
@@ -161,19 +162,10 @@ typedef struct iop_quantised_kernels {
     iop_multiply_codes_fn *multiply_wide;
     iop_multiply_codes_fn *multiply_narrow;
     iop_multiply_codes_fn *sum_wide;
-    iop_split_wide_fn *split_wide; /* NULL, as are the next two, if there is no faster form */
+    iop_split_span_fn *split_span; /* NULL, as are the next two, if there is no faster form */
     iop_multiply_codes_fn *multiply_split;
     iop_multiply_codes_fn *sum_split;
 } iop_quantised_kernels;
-
-#define IOP_LEAST_SPLIT_STEPS 8    /* of a span */
-#define IOP_LEAST_SPLIT_COLUMNS 64 /* that x must meet, to repay its splitting */
-
-static inline bool iop_try_splitting(const iop_quantised_kernels *kernels, const iop_code_product *product,
-                                     int64_t columns, void *a) {
-    return kernels->split_wide && columns >= IOP_LEAST_SPLIT_COLUMNS &&
-           product->b.group_steps >= IOP_LEAST_SPLIT_STEPS && kernels->split_wide(product, a);
-}
 
 /* The fastest kernels that need no more than `features`, of isa.h. */
 void iop_quantised_kernels_init(iop_quantised_kernels *kernels, uint32_t features);
@@ -186,7 +178,7 @@ iop_multiply_codes_fn iop_uk_multiply_floats_generic, iop_uk_multiply_floats_avx
 iop_multiply_codes_fn iop_uk_multiply_wide_generic, iop_uk_multiply_wide_avx2;
 iop_multiply_codes_fn iop_uk_multiply_narrow_generic, iop_uk_multiply_narrow_avx2;
 iop_multiply_codes_fn iop_uk_sum_wide_generic, iop_uk_sum_wide_avx2;
-iop_split_wide_fn iop_uk_split_wide_avx2;
+iop_split_span_fn iop_uk_split_span_avx2;
 iop_multiply_codes_fn iop_uk_multiply_split_avx2, iop_uk_sum_split_avx2;
 
 /* One entry of a weight's scales, as the factor of the integers or fp8 values that its codes stand for. */

@@ -37,7 +37,7 @@ void iop_use_avx2_quantised(iop_quantised_kernels *k, uint32_t features) {
     k->multiply_narrow = iop_uk_multiply_narrow_avx2;
     k->sum_wide = iop_uk_sum_wide_avx2;
     if (features & (IOP_FEATURE_AVX_VNNI | IOP_FEATURE_AVX512)) return; /* whose multiply_wide is as fast */
-    k->split_wide = iop_uk_split_wide_avx2;
+    k->split_span = iop_uk_split_span_avx2;
     k->multiply_split = iop_uk_multiply_split_avx2;
     k->sum_split = iop_uk_sum_split_avx2;
 }

@@ -5,7 +5,7 @@
 #include "isa.h"
 #include "support/literals.h"
 
-#define OUTPUTS 96
+#define OUTPUTS 48
 
 typedef struct problem {
     int64_t rows;
@@ -103,7 +103,7 @@ static void random_sums_are_exact(const test_env *env) {
             p.scales[n] = random_bell(&r);
             p.bias[n] = (int32_t)random_int(&r, -100000, 100000);
         }
-        check_and_free(env, &p, first_column, random_int(&r, one_in(&r, 3) ? 1 : 64, OUTPUTS - first_column));
+        check_and_free(env, &p, first_column, random_int(&r, 1, OUTPUTS - first_column));
     }
 }
 

@@ -130,16 +130,22 @@ static iop_tensor handle_of(iop_context *ctx, const weight *w, bool borrow) {
 enum { BORROWED = 1, ROUNDED = 2, WAYS = 4 };
 
 /* The caller frees the result. */
-static float *multiply(iop_context *ctx, const weight *w, int way, int64_t rows, const float *x) {
+static float *multiply_tensor(iop_context *ctx, const weight *w, int way, iop_tensor x) {
+    const int64_t rows = x.shape[0];
     float *out = zeroed((size_t)(rows * w->rows), sizeof *out);
     iop_linear_args a = {.struct_size = sizeof a,
-                         .x = F32(x, rows, w->depth),
+                         .x = x,
                          .weight = handle_of(ctx, w, way & BORROWED),
                          .out = F32(out, rows, w->rows),
+                         .out_dtype = IOP_F32,
                          .activations = way & ROUNDED ? IOP_ACTIVATIONS_INT8 : IOP_ACTIVATIONS_FLOAT};
     EXPECT_OK(iop_linear(ctx, &a, NULL));
     iop_weight_release(ctx, &a.weight);
     return out;
+}
+
+static float *multiply(iop_context *ctx, const weight *w, int way, int64_t rows, const float *x) {
+    return multiply_tensor(ctx, w, way, F32(x, rows, w->depth));
 }
 
 /* `tolerance` is relative. */
@@ -195,6 +201,31 @@ static void rows_do_not_depend_on_their_batch(const test_env *env) {
             free(some);
         }
         free(x);
+        free_weight(&w);
+    }
+    iop_context_destroy(ctx);
+}
+
+/* A last row of large values sends its block to other kernels, which must round and sum the rest alike. */
+static void rounding_does_not_depend_on_other_rows(const test_env *env) {
+    iop_context *ctx = context_like(env, (iop_context_options){.batch_invariant = 1});
+    FOR_EACH_SEED(seed, 12) {
+        rng r = {seed};
+        weight w = {.format = IOP_FORMAT_INT8, .depth = random_int(&r, 260, 2400), .block = {1, 4096}};
+        const iop_weight_part part = add_part(&w, random_int(&r, 1, 48), (const int64_t[]){0, 0}, IOP_F32, false);
+        fill_part(&r, w.format, &part);
+        const int64_t rows = random_int(&r, 1, 14);
+        const iop_tensor x = take_tensor(&w, (int32_t)RANDOM_CHOICE(&r, IOP_F32, IOP_F16, IOP_BF16), rows, w.depth);
+        const iop_tensor more = take_tensor(&w, x.dtype, rows + 1, w.depth);
+        for (int64_t i = 0; i < count_of(&more); i++)
+            iop_set_float(&more, i, i < count_of(&x) ? random_bell(&r) * (i % 97 ? 1.0f : 3.0f) : 1);
+        memcpy(x.data, more.data, (size_t)(count_of(&x) * iop_element_bytes(x.dtype)));
+        for (int way = ROUNDED; way < WAYS; way++) {
+            float *alone = multiply_tensor(ctx, &w, way, x), *together = multiply_tensor(ctx, &w, way, more);
+            expect_values(alone, together, rows * w.rows, 0);
+            free(alone);
+            free(together);
+        }
         free_weight(&w);
     }
     iop_context_destroy(ctx);
@@ -368,6 +399,7 @@ int main(int argc, char **argv) {
     ADD_TEST_FOR_EACH(extreme_values_do_not_saturate, ON_CPU_LEVELS, formats);
     ADD_TEST_FOR_EACH(zero_tiny_huge_and_nan_rows_keep_to_themselves, ON_CPU_LEVELS, formats);
     ADD_TEST(pairs_at_the_limit_of_16_bits_are_exact, ON_CPU_LEVELS);
+    ADD_TEST(rounding_does_not_depend_on_other_rows, ON_CPU_LEVELS);
     ADD_TEST(one_fp8_nan_spoils_only_its_column, ON_CPU_LEVELS);
     ADD_TEST(every_mxfp4_scale_is_read, ON_CPU_LEVELS);
     return suite_run(argc, argv);

@@ -154,7 +154,7 @@ static void count_in_codes(iop_quantised_kernels *q) {
     q->pack_codes = pack_codes;
     q->decode_panel = decode_panel;
     q->multiply_floats = q->multiply_wide = q->multiply_narrow = q->sum_wide = multiply_codes;
-    q->split_wide = NULL;
+    q->split_span = NULL;
 }
 
 void use_counting_kernels(iop_cpu *cpu, uint32_t features) {

@@ -1,6 +1,7 @@
 /* Rows that are int8 already, times an int8 weight with one scale a row. The sum is exact at any depth. */
 #include "cpu/quantised/panel_source.h"
 #include "cpu/quantised/product.h"
+#include "cpu/quantised/split.h"
 
 #define BATCH_ROWS 18 /* the scratch holds the whole depth of twelve rows of f32, and so of these */
 
@@ -53,15 +54,14 @@ void iop_multiply_integers(const iop_cpu *cpu, const iop_gemm_block *block, cons
     iop_open_panels(&source, cpu, block->weight, block->matrix);
     iop_wide_step *x = (iop_wide_step *)scratch->x;
     iop_code_product batch = {.steps = steps, .a = x, .a_bytes = steps * (int64_t)sizeof *x};
+    if (block->weight->packed) batch.b = iop_panel_at(&source, block->first_column, 0, steps);
     for (int64_t first_row = 0; first_row < block->rows; first_row += BATCH_ROWS) {
         batch.rows = iop_min(BATCH_ROWS, block->rows - first_row);
-        for (int64_t row = 0; row < batch.rows; row++)
+        /* The parts of a stored panel differ in `plane_bytes`. */
+        const bool split = block->weight->packed && iop_split_x(cpu, block, first_row, 0, &batch, x);
+        iop_multiply_codes_fn *sum = split ? cpu->quantised.sum_split : cpu->quantised.sum_wide;
+        for (int64_t row = 0; !split && row < batch.rows; row++)
             widen_row(depth, block->x[first_row + row], x + row * steps);
-        iop_multiply_codes_fn *sum = cpu->quantised.sum_wide;
-        if (block->weight->packed) { /* or the panels would differ in `plane_bytes` */
-            batch.b = iop_panel_at(&source, block->first_column, 0, steps);
-            if (iop_try_splitting(&cpu->quantised, &batch, block->columns, x)) sum = cpu->quantised.sum_split;
-        }
         for (int64_t column = 0; column < block->columns; column += IOP_PANEL_COLUMNS)
             multiply_panel(sum, &source, block, &batch, column, scratch->sums + first_row * IOP_GEMM_SUM_STRIDE);
     }

@@ -3,6 +3,7 @@
 
 #include "cpu/packing.h"
 #include "cpu/quantised/panel_source.h"
+#include "cpu/quantised/split.h"
 
 #define MOST_ROWS_IN_REGISTERS 4 /* beyond this, decoding a panel into memory pays */
 #define ROW_PADDING_BYTES 64     /* keeps the rows of x out of each other's cache sets */
@@ -60,9 +61,7 @@ static int64_t depth_of(const slice *s, int64_t step, int64_t steps) {
 static void widen_steps(const slice *s, int64_t row, int64_t step, int64_t steps, float *to) {
     const iop_gemm_block *block = s->block;
     const int64_t n = depth_of(s, step, steps), offset = step * IOP_STEP_DEPTH * iop_element_bytes(block->x_dtype);
-    /* The hardware cannot guess where the next rows lie. */
-    for (int64_t byte = 0; row + 2 < block->rows && byte < n * iop_element_bytes(block->x_dtype); byte += 64)
-        __builtin_prefetch((const char *)block->x[row + 2] + offset + byte);
+    iop_prefetch_x(block, row, step * IOP_STEP_DEPTH, n);
     s->cpu->kernels.widen(block->x_dtype, n, (const char *)block->x[row] + offset, to);
     memset(to + n, 0, (size_t)(steps * IOP_STEP_DEPTH - n) * sizeof *to);
 }
@@ -87,13 +86,22 @@ static void round_x(const slice *s) {
     }
 }
 
-static void prepare_x(const slice *s) {
-    if (s->route == WIDE || s->route == NARROW) {
-        round_x(s);
-        return;
-    }
+static void widen_x(const slice *s) {
     for (int64_t row = 0; row < s->block->rows; row++)
         widen_steps(s, row, s->first, s->steps, s->scratch->x + row * s->x_bytes / (int64_t)sizeof(float));
+}
+
+/* Returns the kernel that reads x as it then is. The product has the first panel. */
+static iop_multiply_codes_fn *prepare_x(const slice *s, const iop_code_product *product) {
+    const iop_quantised_kernels *q = &s->cpu->quantised;
+    if (s->route != WIDE && s->route != NARROW) {
+        widen_x(s);
+        return q->multiply_floats;
+    }
+    if (s->route == WIDE && iop_split_x(s->cpu, s->block, 0, s->first, product, s->scratch->x))
+        return q->multiply_split;
+    round_x(s);
+    return s->route == WIDE ? q->multiply_wide : q->multiply_narrow;
 }
 
 static void multiply_f32_panels(const slice *s, int64_t column, int64_t columns, iop_panels panels,
@@ -148,11 +156,8 @@ static void multiply_decoded(const slice *s, int64_t column, const iop_code_pane
 }
 
 static void multiply_slice(const slice *s) {
-    const iop_quantised_kernels *q = &s->cpu->quantised;
     const iop_gemm_block *block = s->block;
-    iop_multiply_codes_fn *multiply = s->route == WIDE     ? q->multiply_wide
-                                      : s->route == NARROW ? q->multiply_narrow
-                                                           : q->multiply_floats;
+    iop_multiply_codes_fn *multiply = NULL;
     iop_panel_source source;
     iop_open_panels(&source, s->cpu, block->weight, block->matrix);
     iop_code_product product = {.rows = block->rows,
@@ -169,8 +174,7 @@ static void multiply_slice(const slice *s) {
         }
         product.next_panel_bytes = column + IOP_PANEL_COLUMNS < block->columns ? source.layout.panel_bytes : 0;
         product.c = s->scratch->sums + column;
-        if (s->route == WIDE && column == 0 && iop_try_splitting(q, &product, block->columns, s->scratch->x))
-            multiply = q->multiply_split;
+        if (column == 0) multiply = prepare_x(s, &product);
         if (s->route == DECODED)
             multiply_decoded(s, column, &product.b, product.next_panel_bytes);
         else
@@ -187,11 +191,11 @@ void iop_multiply_quantised(const iop_cpu *cpu, const iop_gemm_block *block, con
     for (; s.first < steps; s.first += most) {
         s.steps = iop_min(most, steps - s.first);
         s.x_bytes = s.steps * x_step_bytes(s.route) + ROW_PADDING_BYTES;
-        prepare_x(&s);
         if (s.route != IRREGULAR) {
             multiply_slice(&s);
             continue;
         }
+        widen_x(&s);
         for (int64_t column = 0; column < block->columns; column += IOP_PANEL_COLUMNS)
             multiply_irregular(&s, column);
     }
