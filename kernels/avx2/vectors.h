@@ -199,16 +199,33 @@ INLINE vector alternate(float even, float odd) {
     return _mm256_setr_ps(even, odd, even, odd, even, odd, even, odd);
 }
 
-/* 2^x for x <= 128, within 2e-7; exactly 0 below -126.5. */
-INLINE vector power_of_two(vector x) {
+/* Runs a step on each of `count` vectors before the next step runs on any. The scheduler's window is shorter than a
+ * long chain of steps, and left to itself the compiler puts whole chains one after another. */
+#define IN_STEP(count, vectors, value)                                                                                 \
+    UNROLL for (int i = 0; i < (count); i++) {                                                                         \
+        (vectors)[i] = (value);                                                                                        \
+        if ((count) > 1) __asm__ volatile("" : "+x"((vectors)[i]));                                                    \
+    }
+
+/* 2^x for up to four x <= 128, within 2e-7; exactly 0 below -126.5. */
+INLINE void powers_of_two(int count, vector *x) {
     static const float fit[] = {
         1, 6.931469776e-01f, 2.402224209e-01f, 5.550733744e-02f, 9.671512649e-03f, 1.326472707e-03f};
     /* Adding this rounds to an integer and leaves it in the low bits, with the exponent's bias added. */
     const float rounder = 0x1.8p23f + 127;
-    x = at_least(-127, x);
-    const vector biased = x + rounder, fraction = x - (biased - rounder);
-    const vector whole = _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(biased), 23));
-    return polynomial(fraction, fit, IOP_COUNT(fit)) * whole;
+    vector biased[4], sum[4];
+    IN_STEP(count, x, at_least(-127, x[i]))
+    IN_STEP(count, biased, x[i] + rounder)
+    IN_STEP(count, sum, biased[i] - rounder)
+    IN_STEP(count, x, x[i] - sum[i])
+    IN_STEP(count, sum, fused(splat(fit[5]), x[i], splat(fit[4])))
+    UNROLL for (int term = 3; term >= 0; term--) IN_STEP(count, sum, fused(sum[i], x[i], splat(fit[term])))
+        IN_STEP(count, x, sum[i] * _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(biased[i]), 23)))
+}
+
+INLINE vector power_of_two(vector x) {
+    powers_of_two(1, &x);
+    return x;
 }
 
 #endif

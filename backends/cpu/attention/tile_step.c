@@ -8,6 +8,7 @@
 #define BAND_ROWS INT64_C(48)         /* whose scores stay in the first-level cache */
 #define RAGGED_ROWS INT64_C(6)        /* that are masked together at an edge */
 #define STREAMING_BYTES INT64_C(8192) /* read in one pass over the results, and prefetched meanwhile */
+#define DEALT_BYTES INT64_C(65536)    /* that may wait in the second-level cache */
 
 /* The keys of a pass over the queries or the results, which with more rows outgrow the first-level cache. */
 static int64_t least_pass(int64_t rows) {
@@ -117,6 +118,19 @@ static void add_masked_values(const iop_kernels *k, iop_product *all, const uint
         add_ragged_values(k, all, masks, row, iop_min(all->rows, row + RAGGED_ROWS));
 }
 
+/* Keys that must be added in their own order are one stream, so they are prefetched a group ahead, as several. */
+static const void *const *deal_to_streams(const iop_tile *tile, int64_t key_bytes, const void **dealt) {
+    const int64_t group = key_bytes * IOP_KEY_TILE > DEALT_BYTES ? IOP_KEY_TILE / 2 : IOP_KEY_TILE;
+    const int64_t length = group / IOP_STREAMS;
+    for (int64_t first = 0; first < 2 * (int64_t)IOP_KEY_TILE; first += group) {
+        for (int64_t key = 0; key < length; key++) {
+            for (int64_t stream = 0; stream < IOP_STREAMS; stream++)
+                dealt[first + key * IOP_STREAMS + stream] = tile->rows[first + group + stream * length + key];
+        }
+    }
+    return dealt;
+}
+
 /* Few rows wait on memory, so it is read once and in order: a few keys of every head, while the next few are fetched.
  */
 static void stream_tile(const iop_step *step, const iop_tile *tile) {
@@ -130,7 +144,10 @@ static void stream_tile(const iop_step *step, const iop_tile *tile) {
     iop_band band = {.heads = unit->heads, .rows = unit->rows, .tiles = 1, .scores = step->scratch.scores};
     iop_product scores = score_product(step, &band, tile->seen);
     scores.b_rows = tile->rows;
-    scores.ahead = tile->rows + keys;
+    const void *dealt[2 * IOP_KEY_TILE];
+    const void *const *ahead = tile->rows + keys;
+    if (step->method.streams == 1 && unit->rows <= MOST_RESIDENT_ROWS) ahead = deal_to_streams(tile, key_bytes, dealt);
+    scores.ahead = ahead;
     plan->k->multiply_transposed(&scores);
     for (band.heads = 1; band.head < unit->heads; band.head++, band.scores += unit->rows * IOP_KEY_TILE)
         iop_weigh_keys(step, tile, &band);
@@ -144,7 +161,7 @@ static void stream_tile(const iop_step *step, const iop_tile *tile) {
         iop_product values = value_product(step, &band, tile->rows + IOP_KEY_TILE);
         const int64_t end = IOP_KEY_TILE - __builtin_clzll(tile->seen);
         for (int64_t key = __builtin_ctzll(tile->seen); key < end; key += keys) {
-            values.ahead = values.b_rows + key + keys;
+            values.ahead = ahead + IOP_KEY_TILE + key;
             add_values(plan->k, &values, 0, unit->rows, key, iop_min(keys, end - key));
         }
         return;
