@@ -88,6 +88,7 @@ class Runner:
     result: Callable[[], Mapping[str, Array]]
     bits: float = 0  # stored for each weight or cached value, scales included; 0 if there are none
     starts_program: bool = False  # so it is neither pinned nor warmed up
+    compiles: bool = False  # in its first call, whose time then says nothing
     close: Callable[[], None] = lambda: None
 
 

@@ -96,7 +96,7 @@ class Worker:
         results = runner.result()
         seconds = time.perf_counter() - start
         error = reference.error(w, results, reference.expected(w, self.places))
-        if seconds < SLOW_CALL_SECONDS or runner.starts_program:
+        if seconds < SLOW_CALL_SECONDS or runner.starts_program or runner.compiles:
             seconds = self.time(variant, ROUND_SECONDS / 2)
         found = {"error": error, "seconds": seconds, "bits": runner.bits}
         return found | {"copies": self.job.copies, "tolerance": reference.tolerance(w)}
@@ -138,7 +138,7 @@ def serve(parent: Connection) -> None:
             parent.send(("unavailable", str(reason)))
         except Exception as trouble:
             traceback.print_exc()
-            parent.send(("failed", f"{type(trouble).__name__}: {trouble}".splitlines()[0]))
+            parent.send(("failed", f"{type(trouble).__name__}: {trouble}".splitlines()[0][:200]))
 
 
 if __name__ == "__main__":
