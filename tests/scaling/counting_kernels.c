@@ -55,13 +55,11 @@ COUNTER(decode_panel, steps * IOP_STEP_DEPTH * IOP_PANEL_COLUMNS, const iop_code
 COUNTER(pair_row, n, int32_t dtype, int64_t n, const void *from, void *to)
 COUNTER(pair_columns, depth * IOP_PANEL_COLUMNS, int32_t dtype, int64_t depth, const void *const *columns, void *panel,
         const iop_upcoming *upcoming)
-COUNTER(pair_rows, depth * columns, int32_t dtype, int64_t depth, int64_t columns, const void *const *rows,
-        void *panels, int64_t panel_bytes, const iop_upcoming *upcoming)
 COUNTER(expand_codes, steps * IOP_STEP_DEPTH * IOP_PANEL_COLUMNS, const iop_code_panel *codes, int64_t steps,
         void *panel, const iop_upcoming *upcoming)
 /* clang-format on */
 
-/* The drivers branch on what the next four give back, so they give what ordinary data would. */
+/* The drivers branch on what the next few give back, so they give what ordinary data would. */
 
 static float max_magnitude(int64_t n, const float *x) {
     count_values(n);
@@ -71,6 +69,13 @@ static float max_magnitude(int64_t n, const float *x) {
 static float quad_row(int32_t dtype, int64_t n, const void *from, void *to) {
     count_values(n);
     return 1;
+}
+
+static void pair_rows(int32_t dtype, int64_t depth, int64_t columns, const void *const *rows, void *panels,
+                      int64_t panel_bytes, const iop_upcoming *upcoming) {
+    count_values(depth * columns);
+    for (int64_t panel = 0; panel * IOP_PANEL_COLUMNS < columns; panel++)
+        memset((char *)panels + panel * panel_bytes, 0, (size_t)(depth / IOP_PAIR_DEPTH * IOP_STEP_BYTES));
 }
 
 static void mask_scores(int64_t rows, float *scores, const uint64_t *masks, float *largest) {

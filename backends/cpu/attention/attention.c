@@ -1,19 +1,23 @@
 #include "cpu/attention/attend.h"
 #include "cpu/attention/partial.h"
 
-#define MERGE_ROWS INT64_C(8)
+#define MOST_MERGE_ROWS INT64_C(8)
+
+static int64_t merge_rows(const iop_attention_plan *plan) {
+    return iop_max(1, iop_min(MOST_MERGE_ROWS, plan->split_unit_count * plan->most_split_rows / plan->threads));
+}
 
 static int64_t merge_tasks_per_unit(const iop_attention_plan *plan) {
-    return iop_ceil_div(plan->most_rows, MERGE_ROWS);
+    return iop_ceil_div(plan->most_split_rows, merge_rows(plan));
 }
 
 static void merge_pieces(void *job, int64_t task, int32_t worker) {
     (void)worker;
     const iop_attention_plan *plan = job;
     const iop_unit *unit = plan->split_units[task / merge_tasks_per_unit(plan)];
-    const int64_t first_row = task % merge_tasks_per_unit(plan) * MERGE_ROWS;
+    const int64_t first_row = task % merge_tasks_per_unit(plan) * merge_rows(plan);
     if (first_row >= iop_unit_rows(unit)) return;
-    iop_merge_tree tree = {.plan = plan, .rows = iop_min(MERGE_ROWS, iop_unit_rows(unit) - first_row)};
+    iop_merge_tree tree = {.plan = plan, .rows = iop_min(merge_rows(plan), iop_unit_rows(unit) - first_row)};
     for (int64_t piece = 0; piece < unit->pieces; piece++) {
         const int64_t position = iop_piece_start(unit, piece);
         float *partial = plan->partials + (unit->first_partial + piece) * plan->partial_floats;

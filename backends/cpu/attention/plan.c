@@ -14,10 +14,14 @@
 #define ROW_PADDING 16 /* keeps rows out of each other's cache sets */
 #define LOAD_COST 4    /* reading a key takes about as long as this many rows' products with it */
 
+#define SCARCE_TASKS_PER_THREAD 4 /* with fewer, the rows are cut as the threads need */
+#define FEW_THREADS 8             /* among more, some thread would get several of the longest tasks */
+#define LEAST_SHARED_ROWS 2       /* of a unit that is cut for that reason */
+
 #define LEAST_PAIRED_ROWS 128 /* that repay packing a key */
 #define LEAST_UNITS_PER_THREAD 4
 #define LEAST_PREFILL_TOKENS 128 /* beyond one for each sequence, which make a batch of decodes a mixed one */
-#define LONG_SEGMENT_ROWS 256    /* of a sequence: with this many, an engine would notice merging short segments */
+#define LONG_SEGMENT_ROWS 256    /* of a sequence: with this many, merging short segments would show */
 
 /* A unit's queries and results together stay in the second-level cache. */
 typedef struct unit_limits {
@@ -109,7 +113,8 @@ iop_attention_plan iop_size_attention(const iop_call *call, const iop_attention_
     for (int64_t keys = IOP_SEGMENT_KEYS; keys < a->max_kv_len; keys *= 2)
         plan.tree_depth++;
 
-    const int64_t most_units = all_rows / LEAST_ROWS + iop_min(tokens, a->q_starts.shape[0] - 1) * plan.key_heads;
+    const int64_t most_units = all_rows / LEAST_ROWS + iop_min(tokens, a->q_starts.shape[0] - 1) * plan.key_heads +
+                               iop_min(all_rows, 2 * SCARCE_TASKS_PER_THREAD * call->threads);
     iop_arena shared = {call->workspace, 0};
     plan.units = iop_take(&shared, most_units, sizeof(iop_unit));
     plan.tasks = iop_take(&shared, most_units + plan.most_partials, sizeof(iop_attention_task));
@@ -162,8 +167,17 @@ static int64_t least_paired_rows(const iop_attention_plan *plan) {
     return iop_min(plan->engine->least_queries, longest * plan->group);
 }
 
-/* One unit for each block of rows, still with all heads. Later tokens see more keys, so theirs come first. */
-static int64_t cut_rows(const iop_attention_plan *plan) {
+static int64_t block_rows(const iop_attention_plan *plan, int64_t rows, bool paired, int64_t parts) {
+    const int64_t blocks = iop_ceil_div(rows, rows_per_unit(plan, paired));
+    const int64_t usual = iop_round_up(iop_ceil_div(rows, blocks), tile_rows(plan, paired));
+    /* With fewer rows, an engine would spend nearly all its time on packing the keys. */
+    const int64_t least = iop_max(LEAST_SHARED_ROWS, paired ? plan->engine->expansion_rows / 4 : 0);
+    return parts ? iop_min(usual, iop_max(least, iop_ceil_div(rows, parts))) : usual;
+}
+
+/* One unit for each block of rows, still with all heads. Later tokens see more keys, so theirs come first.
+ * With `parts` above 0, each sequence has that many equal blocks, unless that makes them too tall or too short. */
+static int64_t cut_rows(const iop_attention_plan *plan, int64_t parts) {
     const int64_t least_paired = least_paired_rows(plan);
     iop_unit *unit = plan->units;
     for (int64_t index = 0; index + 1 < plan->a->q_starts.shape[0]; index++) {
@@ -171,9 +185,8 @@ static int64_t cut_rows(const iop_attention_plan *plan) {
         const int64_t rows = sequence.q_len * plan->group;
         if (rows == 0) continue;
         const bool paired = rows >= least_paired;
-        const bool long_segments = paired && rows >= LONG_SEGMENT_ROWS && !iop_cpu_of(plan->call)->batch_invariant;
-        const int64_t blocks = iop_ceil_div(rows, rows_per_unit(plan, paired));
-        const int64_t each = iop_round_up(iop_ceil_div(rows, blocks), tile_rows(plan, paired));
+        const bool long_segments = rows >= LONG_SEGMENT_ROWS && !iop_cpu_of(plan->call)->batch_invariant;
+        const int64_t each = block_rows(plan, rows, paired, parts);
         for (int64_t first = (rows - 1) / each * each; first >= 0; first -= each, unit++) {
             *unit = (iop_unit){.sequence = sequence,
                                .first_row = first,
@@ -187,12 +200,53 @@ static int64_t cut_rows(const iop_attention_plan *plan) {
     return unit - plan->units;
 }
 
+/* The units, if they were cut into single heads and segments. */
+typedef struct finest_cut {
+    int64_t tasks;
+    double longest; /* the work of the thread with the most, if all were as long as the longest */
+} finest_cut;
+
+static finest_cut finest_cut_of(const iop_attention_plan *plan, int64_t count) {
+    finest_cut cut = {0};
+    for (const iop_unit *unit = plan->units; unit < plan->units + count; unit++) {
+        const int64_t keys = iop_min(unit->segment_keys, unit->end_key - unit->first_key);
+        cut.tasks += unit->heads * count_pieces(unit, unit->segment_keys);
+        cut.longest = fmax(cut.longest, (double)((unit->rows + LOAD_COST) * keys));
+    }
+    cut.longest *= (double)iop_ceil_div(cut.tasks, plan->threads);
+    return cut;
+}
+
+/* Where heads and segments are too few for the threads, shorter blocks of rows make up for them, though each reads the
+ * keys again. Doubling `parts` at most doubles the tasks, which bounds the units. */
+static int64_t cut_rows_for_threads(const iop_attention_plan *plan, int64_t count) {
+    const int64_t enough = SCARCE_TASKS_PER_THREAD * plan->threads;
+    finest_cut cut = finest_cut_of(plan, count);
+    if (plan->threads == 1 || cut.tasks >= enough) return count;
+    double shortest = cut.longest;
+    int64_t best = 0;
+    for (int64_t parts = 2; parts <= enough && count * plan->key_heads < enough; parts *= 2) {
+        count = cut_rows(plan, parts);
+        cut = finest_cut_of(plan, count);
+        if (cut.longest >= shortest) continue;
+        shortest = cut.longest;
+        best = parts;
+    }
+    return cut_rows(plan, best);
+}
+
 /* Heads that lie side by side in memory are best read together, as far as there is other work for the threads. */
 static int64_t heads_per_unit(const iop_attention_plan *plan, const iop_unit *unit, int64_t segments) {
     const bool side_by_side = llabs(plan->keys.head_bytes) < llabs(plan->keys.row_bytes);
     const int64_t most = side_by_side ? iop_max(1, rows_per_unit(plan, unit->paired) / unit->rows) : 1;
     const int64_t wanted_groups = plan->threads > 1 ? iop_ceil_div(2 * plan->threads, segments) : 1;
-    return iop_ceil_div(plan->key_heads, iop_max(wanted_groups, iop_ceil_div(plan->key_heads, most)));
+    const int64_t groups = iop_max(wanted_groups, iop_ceil_div(plan->key_heads, most));
+    int64_t heads = iop_ceil_div(plan->key_heads, groups);
+    if (plan->threads > 1 && groups * segments < SCARCE_TASKS_PER_THREAD * plan->threads) {
+        while (plan->key_heads % heads) /* so few tasks must be equal */
+            heads--;
+    }
+    return heads;
 }
 
 /* Expands the units in place, from the last. */
@@ -216,8 +270,9 @@ static int64_t cut_heads(const iop_attention_plan *plan, int64_t count) {
 /* A piece pays for its queries, a cold start and its merge, so short ones are used only where threads would go idle. */
 static bool is_too_short(const iop_attention_plan *plan, const iop_unit *unit, double work) {
     const double share = work_per_key(plan, unit) * (double)(unit->piece_keys * plan->threads) / work;
+    const int64_t least = plan->threads > FEW_THREADS ? SCARCE_TASKS_PER_THREAD : LEAST_TASKS_PER_THREAD;
     return plan->threads == 1 || share * TASKS_PER_THREAD < 1 ||
-           (unit->piece_keys < WORTHWHILE_KEYS && share * 2 * LEAST_TASKS_PER_THREAD <= 1);
+           (unit->piece_keys < WORTHWHILE_KEYS && share * 2 * (double)least <= 1);
 }
 
 static void cut_keys(iop_attention_plan *plan, int64_t count, double work) {
@@ -230,6 +285,7 @@ static void cut_keys(iop_attention_plan *plan, int64_t count, double work) {
         if (unit->pieces > 1) {
             unit->first_partial = partials;
             partials += unit->pieces;
+            plan->most_split_rows = iop_max(plan->most_split_rows, iop_unit_rows(unit));
             plan->split_units[plan->split_unit_count++] = unit;
         }
         for (int64_t piece = 0; piece < unit->pieces; piece++)
@@ -238,10 +294,10 @@ static void cut_keys(iop_attention_plan *plan, int64_t count, double work) {
 }
 
 void iop_plan_attention(iop_attention_plan *plan) {
-    const int64_t blocks = cut_rows(plan);
+    const int64_t blocks = cut_rows(plan, 0);
     double work = 0;
     for (int64_t i = 0; i < blocks; i++)
         work += work_of(plan, &plan->units[i]);
     plan->threads = iop_useful_threads(plan->call, work);
-    cut_keys(plan, cut_heads(plan, blocks), work);
+    cut_keys(plan, cut_heads(plan, cut_rows_for_threads(plan, blocks)), work);
 }

@@ -75,6 +75,7 @@ typedef struct iop_attention_plan {
     int64_t threads;
     int64_t task_count;
     int64_t split_unit_count;
+    int64_t most_split_rows; /* of those units */
 } iop_attention_plan;
 
 /* Everything but the tasks. Reads no data; with a workspace, also places the shared arrays in it. */
