@@ -39,6 +39,35 @@ INLINE __m256i load_256(const void *from) {
     return _mm256_loadu_si256((const __m256i_u *)from);
 }
 
+/* Fewer than 16 bytes, and an even number. In registers, since a vector that is read back from small stores stalls. */
+INLINE __m128i load_under_128(const char *from, int64_t bytes) {
+    __m128i bits = _mm_setzero_si128();
+    if (bytes & 2) bits = _mm_cvtsi32_si128(*(const uint16_t *)(from + (bytes & 12)));
+    if (bytes & 4) bits = _mm_unpacklo_epi32(_mm_cvtsi32_si128(read_word(from + (bytes & 8))), bits);
+    return bytes & 8 ? _mm_unpacklo_epi64(_mm_loadl_epi64((const void *)from), bits) : bits;
+}
+
+/* These two take an even number of bytes. They are rare, and would multiply the code of every loop. */
+__attribute__((noinline, unused)) static __m256i load_end(const char *from, int64_t bytes) {
+    if (bytes >= 32) return load_256(from);
+    const __m128i last = load_under_128(from + (bytes & 16), bytes & 15);
+    return bytes & 16 ? _mm256_set_m128i(last, load_128(from)) : _mm256_zextsi128_si256(last);
+}
+
+__attribute__((noinline, unused)) static void store_end(char *to, __m256i bits, int64_t bytes) {
+    __m128i left = _mm256_castsi256_si128(bits);
+    for (; bytes >= 16; bytes -= 16, to += 16, left = _mm256_extracti128_si256(bits, 1))
+        _mm_storeu_si128((void *)to, left);
+    if (bytes & 8) {
+        _mm_storel_epi64((void *)to, left);
+        left = _mm_unpackhi_epi64(left, left);
+    }
+    const uint64_t last = (uint64_t)_mm_cvtsi128_si64(left);
+    const uint16_t half = (uint16_t)(last >> (bytes & 4) * 8);
+    if (bytes & 4) memcpy(to + (bytes & 8), &last, 4);
+    if (bytes & 2) memcpy(to + (bytes & 12), &half, 2);
+}
+
 INLINE __m256 load_8(int32_t dtype, const void *from) {
     if (dtype == IOP_F32) return _mm256_loadu_ps(from);
     if (dtype == IOP_F16) return _mm256_cvtph_ps(load_128(from));
@@ -77,8 +106,8 @@ INLINE twin load_some(int32_t dtype, const void *from, int64_t n) {
     const int64_t bytes = iop_element_bytes(dtype);
     if (n == LANES) return (twin){load_8(dtype, from), _mm256_setzero_ps()};
     if (n == 2 * LANES) return (twin){load_8(dtype, from), load_8(dtype, (const char *)from + LANES * bytes)};
-    float padded[2 * LANES] = {0};
-    memcpy(padded, from, (size_t)(n * bytes));
+    __m256i padded[2] = {load_end(from, n * bytes), _mm256_setzero_si256()};
+    if (dtype == IOP_F32 && n > LANES) padded[1] = load_end((const char *)from + 32, 4 * (n - LANES));
     return (twin){load_8(dtype, padded), load_8(dtype, (const char *)padded + LANES * bytes)};
 }
 
@@ -97,9 +126,10 @@ INLINE void store_some(int32_t dtype, void *to, twin values, int64_t n) {
     } else if (n == LANES) {
         store_8(dtype, to, values.low);
     } else {
-        float padded[2 * LANES];
+        __m256i padded[2];
         store_16(dtype, padded, values);
-        memcpy(to, padded, (size_t)(n * iop_element_bytes(dtype)));
+        store_end(to, padded[0], iop_min(32, n * iop_element_bytes(dtype)));
+        if (dtype == IOP_F32 && n > LANES) store_end((char *)to + 32, padded[1], 4 * (n - LANES));
     }
 }
 
@@ -107,9 +137,7 @@ INLINE void store_some(int32_t dtype, void *to, twin values, int64_t n) {
 INLINE __m256i load_codes(const void *from, int64_t n) {
     if (n == 2 * LANES) return load_256(from);
     if (n == LANES) return _mm256_zextsi128_si256(load_128(from));
-    __m256i codes = _mm256_setzero_si256();
-    memcpy(&codes, from, (size_t)n * 2);
-    return codes;
+    return load_end(from, 2 * n);
 }
 
 /* As load_some, but bf16 comes in the order that is cheapest: values 0-3 and 8-11 low, 4-7 and 12-15 high. */
@@ -141,9 +169,7 @@ INLINE void store_bytes(bool bypass, char *to, __m256i bits, int64_t bytes) {
     } else if (bytes == 16) {
         _mm_storeu_si128((void *)to, _mm256_castsi256_si128(bits));
     } else {
-        char all[32];
-        _mm256_storeu_si256((void *)all, bits);
-        memcpy(to, all, (size_t)bytes);
+        store_end(to, bits, bytes);
     }
 }
 

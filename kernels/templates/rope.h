@@ -66,20 +66,52 @@ typedef struct head {
     float inverse_rms;
 } head;
 
-INLINE void rotate(variant v, head *h, int64_t pair, int64_t n) {
+typedef struct rotated {
+    twin runs[2];
+} rotated;
+
+INLINE rotated turn(variant v, const head *h, const factors *f, int64_t pair, int64_t n) {
     const runs at = runs_of(v.half, h->pairs, pair, n);
     twin x[2] = {all_lanes(0), all_lanes(0)};
     UNROLL for (int run = 0; run < 2; run++) {
         if (at.n[run] > 0) x[run] = load_operand(v.dtype, element(v.dtype, h->x, at.first[run]), at.n[run]);
     }
     prefetch_lines(element(v.dtype, h->x, 2 * pair), PREFETCH_BYTES, 2 * twin_bytes(v.dtype));
+    rotated y;
     UNROLL for (int run = 0; run < 2; run++) {
         const twin partner = v.half ? x[1 - run] : swap_pairs(x[run]);
-        twin y = times_plus(x[run], h->factors->own[run], times(partner, h->factors->partner[run]));
-        if (v.normalize) y = times(y, all_lanes(h->inverse_rms));
-        if (at.n[run] > 0) store_operand(v.dtype, v.bypass, element(v.dtype, h->out, at.first[run]), y, at.n[run]);
+        y.runs[run] = times_plus(x[run], f->own[run], times(partner, f->partner[run]));
+        if (v.normalize) y.runs[run] = times(y.runs[run], all_lanes(h->inverse_rms));
     }
-    h->factors++;
+    return y;
+}
+
+INLINE void store_rotated(variant v, const head *h, rotated y, int64_t pair, int64_t n) {
+    const runs at = runs_of(v.half, h->pairs, pair, n);
+    UNROLL for (int run = 0; run < 2; run++) {
+        if (at.n[run] > 0)
+            store_operand(v.dtype, v.bypass, element(v.dtype, h->out, at.first[run]), y.runs[run], at.n[run]);
+    }
+}
+
+INLINE void rotate(variant v, head *h, int64_t pair, int64_t n) {
+    store_rotated(v, h, turn(v, h, h->factors++, pair, n), pair, n);
+}
+
+/* Without masks, a few last pairs are cheapest as a whole twin that overlaps the one before. Returns where the others
+ * end. Stores that bypass the caches should not overlap. */
+INLINE int64_t end_before_overlap(bool bypass, int64_t first, int64_t end) {
+    const int64_t count = end - first;
+    return !HAS_MASKS && !bypass && count > 2 * LANES && count % LANES ? end - count % (2 * LANES) : end;
+}
+
+/* The overlapping twin is read first, since the head may be rotated in place. */
+INLINE void rotate_head(variant v, head *h, int64_t first, int64_t end) {
+    const int64_t before = end_before_overlap(v.bypass, first, end);
+    rotated last = {{all_lanes(0), all_lanes(0)}};
+    if (before < end) last = turn(v, h, h->factors + (before - first) / (2 * LANES), end - 2 * LANES, 2 * LANES);
+    IN_TWINS_FROM(first, before, rotate, v, h);
+    if (before < end) store_rotated(v, h, last, end - 2 * LANES, 2 * LANES);
 }
 
 INLINE void pass_through(variant v, const head *h, int64_t i, int64_t n) {
@@ -111,7 +143,7 @@ INLINE void rotate_piece(variant v, const iop_rotation *r, int64_t first, int64_
                       prepared,
                       r->weight,
                       v.normalize ? norms[i] : 1};
-            IN_TWINS_FROM(first, end, rotate, v, &h);
+            rotate_head(v, &h, first, end);
             IN_TWINS_FROM(2 * r->pairs, rest_end, pass_through, v, &h);
         }
     }
@@ -130,17 +162,10 @@ INLINE void rotate_in_style(int32_t dtype, bool half, const iop_rotation *rotati
     do {
         const int64_t end = iop_min(r.pairs, first + PIECE_PAIRS);
         factors prepared[PIECE_PAIRS / (2 * LANES)], *next = prepared;
-        IN_TWINS_FROM(first, end, prepare_factors, dtype, half, &r, &next);
-        if (LANES > 8) /* a branch or two for so many values cost nothing */
-            rotate_piece((variant){dtype, half, r.normalize, bypass}, &r, first, end, prepared);
-        else if (r.normalize && bypass)
-            rotate_piece((variant){dtype, half, true, true}, &r, first, end, prepared);
-        else if (r.normalize)
-            rotate_piece((variant){dtype, half, true, false}, &r, first, end, prepared);
-        else if (bypass)
-            rotate_piece((variant){dtype, half, false, true}, &r, first, end, prepared);
-        else
-            rotate_piece((variant){dtype, half, false, false}, &r, first, end, prepared);
+        const int64_t before = end_before_overlap(bypass, first, end);
+        IN_TWINS_FROM(first, before, prepare_factors, dtype, half, &r, &next);
+        if (before < end) prepare_factors(dtype, half, &r, &next, end - 2 * LANES, 2 * LANES);
+        rotate_piece((variant){dtype, half, r.normalize, bypass}, &r, first, end, prepared);
         first = end;
     } while (first < r.pairs);
 }
