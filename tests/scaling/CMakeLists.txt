@@ -10,6 +10,10 @@ function(add_scaling_test name)
         LIBRARIES simulation inferop_kernels ARGS ${ARGN} LABELS scaling)
 endfunction()
 
-add_scaling_test(balance "generic/linear.llama3-8b.m1")
+# The other levels cut their work much as one of these does.
+if(INFEROP_TEST_SAMPLE)
+    set(sampled_levels "avx2/*" "amx/*" "neon/*")
+endif()
+add_scaling_test(balance ${sampled_levels})
 add_scaling_test(growth)
 add_scaling_test(neighbours)
