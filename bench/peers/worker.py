@@ -126,19 +126,27 @@ class Worker:
         libc.malloc_trim(0)
 
 
+def answer(worker: Worker, method: str, arguments: tuple[Any, ...]) -> tuple[str, Any]:
+    try:
+        return "done", getattr(worker, method)(*arguments)
+    except Unavailable as reason:
+        return "unavailable", str(reason)
+    except Exception as trouble:
+        traceback.print_exc()
+        return "failed", f"{type(trouble).__name__}: {trouble}".splitlines()[0][:200]
+
+
 def serve(parent: Connection) -> None:
     libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # stopped, it would not notice that its parent has gone
     worker = Worker(*parent.recv())
     gc.freeze()
     while True:
         method, arguments = parent.recv()
-        try:
-            parent.send(("done", getattr(worker, method)(*arguments)))
-        except Unavailable as reason:
-            parent.send(("unavailable", str(reason)))
-        except Exception as trouble:
-            traceback.print_exc()
-            parent.send(("failed", f"{type(trouble).__name__}: {trouble}".splitlines()[0][:200]))
+        start = time.perf_counter()
+        reply = answer(worker, method, arguments)
+        request = " ".join(str(getattr(argument, "name", argument)) for argument in arguments)
+        print(f"{time.perf_counter() - start:.3f} s: {method} {request}", flush=True)
+        parent.send(reply)
 
 
 if __name__ == "__main__":

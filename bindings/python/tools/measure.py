@@ -42,7 +42,7 @@ def measure_overhead(options: argparse.Namespace) -> None:
     q_array, k_array = (x.float().numpy().astype(ml_dtypes.bfloat16) for x in (q, k))
     positions_array, table_array = np.asarray(positions), np.asarray(table)
     calls: dict[str, Callable[[], object]] = {
-        # PyTorch's fastest form, as in bench/compare_small_calls.py.
+        # A fast eager form: q and k are turned as one tensor.
         "PyTorch": lambda: torch.addcmul(
             heads * cos.index_select(0, positions), heads.roll(64, -1), signed_sin.index_select(0, positions)
         ),
