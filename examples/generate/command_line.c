@@ -8,6 +8,7 @@
 #define EXPAND_FROM 150 /* new tokens, from which the expanded prefill is the faster at DeepSeek-V3's sizes */
 #define MAX_BATCH 4096
 #define MAX_BLOCK_SIZE 4096
+#define MAX_GROUP_SIZE (1 << 20)
 
 const char usage[] =
     "Usage: iop-generate MODEL_DIR --tokens 1,2,3 [OPTION...]\n"
@@ -25,9 +26,10 @@ const char usage[] =
     "  --dtype TYPE         of the activations: f32 (default), f16 or bf16\n"
     "  --quantize FORMAT    of the layers' float matrices: none (default), int8, fp8, int4 or mxfp4\n"
     "  --quantize-head      and of the head, in the same format\n"
+    "  --group-size N       values that share a scale (default: a row in int8, 32 in int4)\n"
     "  --activations TYPE   of products with quantised matrices: float (default) or int8\n"
     "  --prefill PATH       of latent attention: auto (default), absorbed or expanded\n"
-    "  --plain-prefill      run layers that share a cache on every row, not only where logits are wanted\n"
+    "  --plain-prefill      run all of every layer on every row, also where no logits are wanted\n"
     "\n"
     "  --batch N            the most requests under way (default: 16)\n"
     "  --chunk N            the most prompt tokens in one step (default: 512)\n"
@@ -57,6 +59,7 @@ enum {
     OPTION_DTYPE,
     OPTION_QUANTIZE,
     OPTION_QUANTIZE_HEAD,
+    OPTION_GROUP_SIZE,
     OPTION_ACTIVATIONS,
     OPTION_PREFILL,
     OPTION_PLAIN_PREFILL,
@@ -87,6 +90,7 @@ static const struct option long_options[] = {COMMON_OPTIONS,
                                              {"dtype", required_argument, NULL, OPTION_DTYPE},
                                              {"quantize", required_argument, NULL, OPTION_QUANTIZE},
                                              {"quantize-head", no_argument, NULL, OPTION_QUANTIZE_HEAD},
+                                             {"group-size", required_argument, NULL, OPTION_GROUP_SIZE},
                                              {"activations", required_argument, NULL, OPTION_ACTIVATIONS},
                                              {"prefill", required_argument, NULL, OPTION_PREFILL},
                                              {"plain-prefill", no_argument, NULL, OPTION_PLAIN_PREFILL},
@@ -195,6 +199,7 @@ static bool take_option(int option, char **argv, command *c, problem *why) {
     case OPTION_DTYPE: return parse_choice(&dtypes, optarg, &load->dtype, why);
     case OPTION_QUANTIZE: return parse_choice(&formats, optarg, &load->format, why);
     case OPTION_QUANTIZE_HEAD: load->quantizes_head = true; return true;
+    case OPTION_GROUP_SIZE: return parse_count("--group-size", optarg, 1, MAX_GROUP_SIZE, &load->group_size, why);
     case OPTION_ACTIVATIONS: return parse_choice(&inputs, optarg, &load->activations, why);
     case OPTION_PREFILL: return parse_choice(&paths, optarg, &c->prefill, why);
     case OPTION_PLAIN_PREFILL: e->model.plain_prefill = true; return true;
@@ -240,6 +245,13 @@ static bool check_files(const command *c, problem *why) {
            FAIL(why, "--logits and --hidden-states name the same file");
 }
 
+static bool check_quantisation(const load_options *load, problem *why) {
+    if (load->quantizes_head && load->format == IOP_FORMAT_DENSE)
+        return FAIL(why, "--quantize-head needs --quantize, which names the format");
+    return !load->group_size || load->format == IOP_FORMAT_INT8 || load->format == IOP_FORMAT_INT4 ||
+           FAIL(why, "--group-size needs --quantize int8 or int4");
+}
+
 bool parse_command(int argc, char **argv, command *c, problem *why) {
     *c = (command){.common.context.struct_size = sizeof c->common.context,
                    .new_tokens = 32,
@@ -251,8 +263,7 @@ bool parse_command(int argc, char **argv, command *c, problem *why) {
     if (optind >= argc) return FAIL(why, "the model's folder is missing; see --help");
     if (optind + 1 < argc) return FAIL(why, "\"%s\" is one argument too many; see --help", argv[optind + 1]);
     c->folder = argv[optind];
-    if (c->engine.model.load.quantizes_head && c->engine.model.load.format == IOP_FORMAT_DENSE)
-        return FAIL(why, "--quantize-head needs --quantize, which names the format");
+    if (!check_quantisation(&c->engine.model.load, why)) return false;
     if (!find_ranks(&c->launch, why)) return false;
     if (c->engine.graphs && c->launch.ranks > 1)
         return FAIL(why, "--graphs needs one rank, since a graph cannot capture what the ranks exchange");

@@ -176,6 +176,7 @@ static void serve_requests(session *s) {
 
 bool run_session(const command *c, iop_context *ctx, bool speaks, problem *why) {
     session s = {.c = c, .speaks = speaks, .memory = {.ctx = ctx, .why = why}};
+    s.memory.uses_slabs = describe_context(ctx).device_kind == IOP_DEVICE_HOST;
     if (open_checkpoints(&s)) (c->prompt ? serve_prompt : serve_requests)(&s);
     close_outputs(&s);
     while (s.first)

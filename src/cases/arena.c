@@ -5,6 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define SLAB_SIZE ((size_t)32 << 20)
+#define SMALLEST_IN_SLAB ((size_t)128 << 10)
+#define SLAB_ALIGNMENT 256 /* as iop_device_alloc aligns */
+
 /* One of the members is set. The newest holding comes first, so a handle is released before its memory. */
 typedef struct holding {
     struct holding *next;
@@ -70,9 +74,24 @@ iop_tensor arena_host_copy(arena *memory, iop_tensor host) {
     return host;
 }
 
-static void *device_bytes(arena *memory, size_t bytes) {
+static void *allocate(arena *memory, size_t bytes) {
     holding *held = hold(memory);
     return held && succeeded(memory->why, iop_device_alloc(memory->ctx, bytes, &held->device)) ? held->device : NULL;
+}
+
+static void *device_bytes(arena *memory, size_t bytes) {
+    if (!memory->uses_slabs || bytes < SMALLEST_IN_SLAB || bytes > SLAB_SIZE / 2) return allocate(memory, bytes);
+    const size_t size = (bytes / SLAB_ALIGNMENT + 1) * SLAB_ALIGNMENT;
+    if (size > memory->slab_rest_size) {
+        char *slab = allocate(memory, SLAB_SIZE);
+        if (!slab) return NULL;
+        /* The start stays unused, so that arena_drop cannot take a tensor for its whole slab. */
+        memory->slab_rest = slab + SLAB_ALIGNMENT;
+        memory->slab_rest_size = SLAB_SIZE - SLAB_ALIGNMENT;
+    }
+    memory->slab_rest += size;
+    memory->slab_rest_size -= size;
+    return memory->slab_rest - size;
 }
 
 static bool size_fits(const iop_tensor *tensor) {
@@ -145,6 +164,7 @@ void arena_drop(arena *memory, const void *data) {
 }
 
 void arena_release(arena *memory) {
+    memory->slab_rest_size = 0;
     while (memory->holdings) {
         holding *held = memory->holdings;
         memory->holdings = held->next;

@@ -10,6 +10,11 @@ typedef struct arena {
     iop_context *ctx;
     problem *why;
     struct holding *holdings;
+    /* For a host's memory: middling tensors share slabs, which lie on huge pages. arena_drop then frees none of them.
+     */
+    bool uses_slabs;
+    char *slab_rest;
+    size_t slab_rest_size;
 } arena;
 
 int64_t tensor_elements(const iop_tensor *tensor);

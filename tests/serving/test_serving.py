@@ -122,13 +122,21 @@ class Features(DraftingTest):
         served = self.serve(MODELS / "gpt-oss", [Request([1] * 600, 41)], "--chunk", 16)
         self.assertEqual((served.count("blocks used"), served.count("window blocks")), (40, 2))
 
+    def count_calls(self, operator, *arguments):
+        profile = run("iop-generate", *arguments, variables={"IOP_PROFILE": "1"}).stderr
+        return sum(int(line.split()[2]) for line in profile.splitlines() if line.startswith(f"{operator} "))
+
     def test_fast_prefill_skips_the_layers_that_share_a_cache(self):
         """Of 6 layers 2 share one, and of 5 chunks only the last has a wanted row."""
         prompt = [MODELS / "gemma4-shared-kv", "--tokens", "1,2,3,4,5,6,7,8,9,10", "--chunk", 2, "--max-new", 1]
         for options, calls in [([], 4 * 5 + 2), (["--plain-prefill"], 6 * 5)]:
-            profile = run("iop-generate", *prompt, *options, variables={"IOP_PROFILE": "1"}).stderr
-            rows = [line.split() for line in profile.splitlines() if line.startswith("attention ")]
-            self.assertEqual(sum(int(row[2]) for row in rows), calls)
+            self.assertEqual(self.count_calls("attention", *prompt, *options), calls)
+
+    def test_fast_prefill_skips_the_last_mlp(self):
+        """There are 2 layers, and of 5 chunks only the last has a wanted row."""
+        prompt = [MODELS / "llama", "--tokens", "1,2,3,4,5,6,7,8,9,10", "--chunk", 2, "--max-new", 1]
+        self.assertEqual(self.count_calls("gated_activation", *prompt), 5 + 1)
+        self.assertEqual(self.count_calls("gated_activation", *prompt, "--plain-prefill"), 2 * 5)
 
     def test_a_drafter_that_is_always_right(self):
         """Its own cache must follow the main one through shared prefixes and copies."""

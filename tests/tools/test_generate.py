@@ -247,11 +247,17 @@ class Quantisation(GenerationTest):
                     self.assertTrue(step / 10 < errors[format] < step * 6, errors)
 
     def test_a_quantised_head(self):
-        for name in ["llama", "gemma4-shared-kv"]:
+        for name in ["llama", "gemma4-moe"]:  # with a head of its own, and a tied one
             with self.subTest(model=name):
                 error = self.error_with(name, "--quantize", "int8", "--quantize-head")
                 self.assertLess(error, STEPS["int8"] * 6)
                 self.assertNotEqual(error, self.error_with(name, "--quantize", "int8"))
+
+    def test_smaller_groups_lose_less(self):
+        for format, coarse in [("int8", []), ("int4", ["--group-size", 64])]:
+            with self.subTest(format=format):
+                fine = self.error_with("llama", "--quantize", format, "--group-size", 16)
+                self.assertLess(fine, self.error_with("llama", "--quantize", format, *coarse))
 
     def test_8_bit_activations(self):
         for name, format in [("llama", "int8"), ("qwen3-moe", "int4"), ("deepseek-v3", "int8"), ("gpt-oss", "mxfp4")]:

@@ -153,6 +153,7 @@ class Errors(ProgramTest):
             (["--dtype", "fp8"], 2, "f32, f16 or bf16"),
             (["--quantize", "q4_k"], 2, "none, int8, fp8, int4 or mxfp4"),
             (["--activations", "fp8"], 2, "float or int8"),
+            (["--group-size", "32", "--quantize", "fp8"], 2, "int8 or int4"),
             (["--quantize-head"], 2, "needs --quantize"),
             (["--activations", "int8"], 1, "add --quantize"),
             (["--prefill", "fast"], 2, "auto, absorbed or expanded"),

@@ -60,8 +60,8 @@ static void mix_in_per_layer(const pass *p, int64_t layer) {
     normalize(p, p->delta, w->output_norm, p->delta);
 }
 
-/* Leaves in `normed` the residual stream, normalised with the weight of whatever follows. */
-static void run_layer(const pass *p, int64_t layer, iop_tensor next_norm) {
+/* Both halves of a layer leave in `normed` the residual stream, normalised with the weight of whatever follows. */
+static void begin_layer(const pass *p, int64_t layer) {
     const model_config *config = p->m->config;
     const layer_weights *w = &p->m->weights.layers[layer];
     attend(p, layer);
@@ -70,6 +70,11 @@ static void run_layer(const pass *p, int64_t layer, iop_tensor next_norm) {
         normalize(p, p->delta, w->attention_output_norm, p->delta);
     }
     add_and_normalize(p, !config->output_norms, w->mlp_norm);
+}
+
+static void end_layer(const pass *p, int64_t layer, iop_tensor next_norm) {
+    const model_config *config = p->m->config;
+    const layer_weights *w = &p->m->weights.layers[layer];
     feed_forward(p, layer);
     if (!config->output_norms) {
         add_deepstack(p, layer);
@@ -121,16 +126,19 @@ static iop_tensor gather_wanted(const pass *p, iop_tensor from, iop_tensor buffe
 }
 
 /* Drops all rows but the wanted ones. Those are the last of their sequences, which is where attention takes queries to
- * be, so only q_starts changes. A gather cannot work in place, so the rows move to buffers that are idle. */
-static void narrow(pass *p, bool layers_follow) {
+ * be, so only q_starts changes. A gather cannot work in place, so the rows move to buffers that are idle.
+ * Returns whether any row is left. */
+static bool narrow(pass *p, bool layers_follow) {
+    if (p->shape.wanted == 0 || p->shape.wanted == p->tokens) return p->shape.wanted > 0;
     const activations *b = &p->m->buffers;
     p->normed = gather_wanted(p, p->normed, b->wanted);
     p->tokens = p->shape.wanted;
-    if (!layers_follow) return;
+    if (!layers_follow) return true;
     p->residual = gather_wanted(p, p->residual, b->delta);
     p->delta = first_rows(b->residual, p->tokens);
     if (p->m->config->per_layer_size) p->per_layer = gather_wanted(p, p->per_layer, b->per_layer_tokens);
     p->in = cut_inputs(p->m, &p->shape, &p->m->inputs.wanted, p->tokens);
+    return true;
 }
 
 static void tap_hidden_states(const pass *p, int64_t layer) {
@@ -171,9 +179,12 @@ void run_step(model *m, const step_shape *shape) {
             return;
         }
         tap_hidden_states(&p, i);
-        if (i == narrow_from && shape->wanted == 0) return;
-        if (i == narrow_from && shape->wanted < shape->tokens) narrow(&p, i < layers);
-        if (i < layers) run_layer(&p, i, i + 1 < layers ? w->layers[i + 1].attention_norm : w->final_norm);
+        if (i == narrow_from && !narrow(&p, i < layers)) return;
+        if (i == layers) break;
+        begin_layer(&p, i);
+        /* The last MLP feeds only the logits. Media would be added to rows that have moved. */
+        if (i + 1 == layers && !m->options.plain_prefill && !shape->media && !narrow(&p, true)) return;
+        end_layer(&p, i, i + 1 < layers ? w->layers[i + 1].attention_norm : w->final_norm);
     }
     compute_logits(&p);
 }

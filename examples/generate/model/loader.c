@@ -147,6 +147,8 @@ static iop_pack_args choose_format(const loader *l, stored_matrix first) {
     const int64_t *block = config->stored_block;
     if (is_quantised(first))
         return (iop_pack_args){.format = config->stored_format, .scale_block = {block[0], block[1]}};
+    if (l->options.format != IOP_FORMAT_DENSE && l->options.group_size)
+        return (iop_pack_args){.format = l->options.format, .scale_block = {1, l->options.group_size}};
     switch (l->options.format) {
     case IOP_FORMAT_INT8:
         return (iop_pack_args){.format = IOP_FORMAT_INT8, .scale_block = {1, describe_values(l, first).shape[1]}};
@@ -173,8 +175,8 @@ static iop_weight_part describe_part(const loader *l, const iop_pack_args *pack,
     if (pack->format == IOP_FORMAT_DENSE) return made;
     const iop_quantize_args args = quantize_args(pack, made.weight, NULL);
     succeeded(l->memory->why, iop_quantize_describe(&args, &made));
+    if (pack->format == IOP_FORMAT_INT4 || l->options.group_size) made.scale.dtype = IOP_F16;
     if (pack->format == IOP_FORMAT_INT4) {
-        made.scale.dtype = IOP_F16;
         made.zero = made.scale;
         made.zero.dtype = IOP_U8;
     }

@@ -7,6 +7,7 @@
 #include "parallel/share.h"
 
 typedef struct load_options {
+    int64_t group_size;  /* values of a row that share a scale in int8 or int4; 0 for the format's default */
     int32_t format;      /* into which the layers' float matrices are quantised; dense leaves them as stored */
     int32_t activations; /* iop_activations, for every quantised matrix */
     int32_t dtype;       /* of quantised matrices that an operator needs as floats */

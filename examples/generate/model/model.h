@@ -25,7 +25,7 @@ typedef struct model_options {
     rank_group group;
     int32_t cache_dtype;               /* default: the activations' */
     int64_t expand_from;               /* latent attention expands the cache for a part of at least so many tokens */
-    bool plain_prefill;                /* layers that share a cache run on every row, not only on the wanted ones */
+    bool plain_prefill;                /* the last MLP and layers that share a cache run on unwanted rows too */
     int64_t taps[MAX_TAPS], tap_count; /* the layers whose inputs are returned as hidden states */
 } model_options;
 
