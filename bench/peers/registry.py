@@ -1,7 +1,9 @@
 """Every side. Importing this imports none of the libraries."""
 
-from . import installers
+from . import installers, models
 from .interface import Side
+
+ON_CORES = {"OMP_PROC_BIND": "close", "OMP_PLACES": "cores"}  # for the engines, which the harness does not pin
 
 SIDES = [
     Side("inferop", "peers.sides.ours", ours=True),
@@ -16,4 +18,8 @@ SIDES = [
         ("attention", "mla_attention", "moe_experts", "rope", "rms_norm", "norm_rope_cache"),
         installers.vllm,
     ),
+    Side(
+        "iop-generate", "peers.sides.generate", ("model",), models.install_checkpoint, environment=ON_CORES, ours=True
+    ),
+    Side("llama.cpp", "peers.sides.llama", ("model",), models.install_gguf, environment=ON_CORES),
 ]
