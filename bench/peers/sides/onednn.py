@@ -25,7 +25,7 @@ class Argument(c.Structure):
     _fields_ = [("role", c.c_int), ("memory", c.c_void_p)]
 
 
-def check(status: int, function: Any, arguments: Any) -> Any:
+def check(status: Any, function: Any, arguments: Any) -> Any:
     if status == UNIMPLEMENTED:
         raise Unavailable("oneDNN has no such product for this CPU")
     if status:
@@ -78,7 +78,7 @@ class Library:
 
     def bind(self, primitive: c.c_void_p, memories: dict[int, c.c_void_p]) -> Any:
         """A function that runs the primitive, and keeps what it needs."""
-        table: Any = (Argument * len(memories))(*memories.items())
+        table: Any = (Argument * len(memories))(*(Argument(*each) for each in memories.items()))
         table.memories = memories
         return partial(self.checked("primitive_execute"), primitive, self.stream, len(memories), table)
 

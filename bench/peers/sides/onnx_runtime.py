@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from typing import Any
 
 import numpy as np
@@ -48,12 +48,12 @@ def bind(session: Any, sources: dict[str, Array], targets: dict[str, Array]) -> 
 
 
 def float_product(w: Workload, matrix: inputs.Matrix) -> Node:
-    return "MatMul", [matrix.dense.T], {}
+    return "MatMul", [np.ascontiguousarray(matrix.dense.T)], {}
 
 
 def integer_product(unsigned: bool, w: Workload, matrix: inputs.Matrix) -> Node:
     """Without VNNI its kernel for signed weights can saturate, and that for unsigned ones cannot."""
-    codes = matrix.codes.T.view(np.uint8) ^ 128 if unsigned else matrix.codes.T
+    codes = np.ascontiguousarray((matrix.codes.view(np.uint8) ^ 128 if unsigned else matrix.codes).T)
     return "DynamicQuantizeMatMul", [codes, matrix.scales.ravel(), np.array(128 * unsigned, codes.dtype)], {}
 
 
@@ -65,15 +65,17 @@ def block_product(level: int, w: Workload, matrix: inputs.Matrix) -> Node:
 
 
 def products_graph(node: Node, count: int) -> Any:
-    operator, constants, attributes = node
-    names = [[f"constant{copy}.{i}" for i in range(len(constants))] for copy in range(count)]
+    """The copies' codes are rolled, because weights that pack to the same bytes would share their memory."""
+    operator, (codes, *others), attributes = node
+    constants = [[np.roll(codes, copy, axis=0), *others] for copy in range(count)]
+    names = [[f"constant{copy}.{i}" for i in range(1 + len(others))] for copy in range(count)]
     domain = "" if operator == "MatMul" else CONTRIBUTED
     return helper.make_graph(
         [helper.make_node(operator, ["x", *names[i]], [f"out{i}"], domain=domain, **attributes) for i in range(count)],
         "linear",
         [described("x", np.float32)],
         [described(f"out{copy}", np.float32) for copy in range(count)],
-        [numpy_helper.from_array(array, name) for each in names for array, name in zip(constants, each, strict=True)],
+        list(map(numpy_helper.from_array, chain(*constants), chain(*names))),
     )
 
 

@@ -6,7 +6,22 @@ from itertools import cycle
 
 from ... import inputs
 from ...interface import Array, Job, Runner
-from .library import BF16, F16, F32, Allocator, Backend, Context, Graph, Outputs, Stored, Tensor, elements, load, read
+from .library import (
+    BF16,
+    F16,
+    F32,
+    Allocator,
+    Backend,
+    Call,
+    Context,
+    Graph,
+    Outputs,
+    Stored,
+    Tensor,
+    elements,
+    load,
+    read,
+)
 
 CALLS_IN_GRAPH = 32  # of a small operator: in a model it is a node, and does not pay for starting a graph
 Results = Mapping[str, Array]
@@ -48,7 +63,9 @@ class Bench:
         streams: bool = False,
     ) -> Runner:
         """`call` builds the nodes for one copy. If it `streams`, each copy has outputs of its own as well."""
-        calls = [partial(lambda copy, context: call(context, copy), copy) for copy in range(self.job.copies)]
+        calls: list[Call] = [
+            partial(lambda copy, context: call(context, copy), copy) for copy in range(self.job.copies)
+        ]
         shared = Allocator(self.library)
         graphs = [Graph(self.backend, Allocator(self.library) if streams else shared, [each]) for each in calls]
         singles = cycle(graphs)
@@ -67,7 +84,7 @@ class Bench:
 
         return Runner(run, result, bits, close=self.held.clear)
 
-    def batches(self, calls: list[Callable[[Context], Outputs]]) -> list[Graph]:
+    def batches(self, calls: list[Call]) -> list[Graph]:
         turns = cycle(calls)
         return [
             Graph(self.backend, Allocator(self.library), [next(turns) for _ in range(CALLS_IN_GRAPH)])

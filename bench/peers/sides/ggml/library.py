@@ -36,7 +36,7 @@ class ContextOptions(c.Structure):
 
 Tensor = Any  # a pointer to TensorFields
 Outputs = Mapping[str, Tensor]
-CODES = {
+CODES: dict[str, Any] = {
     "t": c.POINTER(TensorFields),
     "p": c.c_void_p,
     "i": c.c_int,
@@ -193,10 +193,13 @@ class Allocator:
         self.handle = owned(self, library.gallocr_new(library.backend_cpu_buffer_type()), library.gallocr_free)
 
 
+Call = Callable[[Context], Outputs]
+
+
 class Graph:
     """Runs each of `calls` in turn. A call adds its nodes to a context, and names its outputs."""
 
-    def __init__(self, backend: Backend, allocator: Allocator, calls: list[Callable[[Context], Outputs]]) -> None:
+    def __init__(self, backend: Backend, allocator: Allocator, calls: list[Call]) -> None:
         library = backend.library
         self.backend, self.allocator = backend, allocator
         self.context = Context(library, MOST_NODES * len(calls))
