@@ -1,7 +1,6 @@
 """Measures one row: checks and screens every variant, then times the contenders in turn."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 from .files import write_whole
@@ -41,13 +40,18 @@ class SlowVariants:
         write_whole(self.folder / side / f"{row.name}.{row.threads}.json", json.dumps(content))
 
 
+def give_up(attempt: Attempt, trouble: Exception) -> None:
+    if isinstance(trouble, Unavailable):
+        attempt.skipped = str(trouble)
+    else:
+        attempt.failure = str(trouble)
+
+
 def screen(remote: Remote, row: Row, attempt: Attempt) -> None:
     try:
         found = remote.ask("screen", attempt.variant)
-    except Unavailable as reason:
-        attempt.skipped = str(reason)
-    except Failed as trouble:
-        attempt.failure = str(trouble)
+    except (Failed, Unavailable) as trouble:
+        give_up(attempt, trouble)
     else:
         attempt.error, attempt.bits = significant(found["error"]), found["bits"]
         attempt.screened = significant(found["seconds"]) or 0
@@ -67,8 +71,8 @@ def screen_side(remote: Remote, workload: Workload, row: Row, known_slow: set[st
     try:
         variants = remote.ask("begin", workload, row.threads, row.copies)
     except (Failed, Unavailable) as trouble:
-        reason = {"failure" if isinstance(trouble, Failed) else "skipped": str(trouble)}
-        row.attempts.append(replace(Attempt(side.name, "", side.ours), **reason))
+        row.attempts.append(Attempt(side.name, "", side.ours))
+        give_up(row.attempts[-1], trouble)
         return []
     attempts = [Attempt(side.name, variant, side.ours) for variant in variants]
     for attempt in attempts:

@@ -147,7 +147,7 @@ def expected(w: Workload, places: Places) -> Mapping[str, Array]:
 
 
 def error(w: Workload, results: Mapping[str, Array], wanted: Mapping[str, Array]) -> float:
-    """The largest, over the sampled tokens of each result, of the distance from the expected values over their length."""
+    """The worst sampled token's distance from its expected values, over their length."""
     if w.op == "moe_route":
         results = spread(w, results["expert_ids"], results["expert_weights"])
     errors = []

@@ -23,13 +23,13 @@ def error_text(attempt: Attempt) -> str:
     return "not finite" if attempt.error is None else f"{attempt.error:.0e}".replace("e-0", "e-").replace("0e+00", "0")
 
 
-def cell(row: Row, attempt: Attempt | None, with_bits: bool = True) -> str:
+def cell(row: Row, attempt: Attempt | None) -> str:
     """A time with its error."""
     if not attempt:
         return ""
     if attempt.failure:
         return "FAILED"
-    bits = f", {attempt.bits:.3g} b" if attempt.bits and with_bits else ""
+    bits = f", {attempt.bits:.3g} b" if attempt.bits else ""
     return f"{microseconds(attempt.seconds)} ({error_text(attempt)}{bits}){'' if row.agrees(attempt) else ' DISAGREES'}"
 
 
@@ -56,15 +56,11 @@ def remark(row: Row, attempt: Attempt) -> str:
 
 def progress(row: Row, only_checked: bool) -> str:
     outcome = f"{row.verdict}: ratio {ratio_text(row) or 'none'}, goal {row.goal:g}; {share_text(row) or 'no limit'}"
-    lines = [
-        f"{row.name} on {on_threads(row.threads)}: {('FAILED' if row.faults else 'agrees') if only_checked else outcome}"
-    ]
-    for attempt in row.attempts:
-        if not attempt.skipped and (only_checked or attempt in row.bests or remark(row, attempt)):
-            lines.append(
-                f"    {attempt.side + ', ' + attempt.variant:48} {cell(row, attempt)} {remark(row, attempt)}".rstrip()
-            )
-    return "\n".join(lines)
+    if only_checked:
+        outcome = "FAILED" if row.faults else "agrees"
+    shown = [a for a in row.attempts if not a.skipped and (only_checked or a in row.bests or remark(row, a))]
+    lines = [f"    {a.side + ', ' + a.variant:48} {cell(row, a)} {remark(row, a)}".rstrip() for a in shown]
+    return "\n".join([f"{row.name} on {on_threads(row.threads)}: {outcome}", *lines])
 
 
 def totals(run: Run) -> str:

@@ -130,7 +130,7 @@ class Run:
         saved = json.loads(path.read_text())
         rows = [
             Row(
-                *(row[key] for key in ("name", "threads", "goal", "tolerance", "copies")),
+                **{key: row[key] for key in ("name", "threads", "goal", "tolerance", "copies")},
                 attempts=[Attempt(**attempt) for attempt in row["attempts"]],
                 limit=row["limit"] and Limit(**row["limit"]),
             )
