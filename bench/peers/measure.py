@@ -8,21 +8,29 @@ from .interface import Unavailable, Workload
 from .remote import Failed, Remote
 from .results import Attempt, Row, limit_from, significant
 
-CONTENDER_MARGIN = 1.3  # over the same side's best variant
+CLOSE = 1.3  # times another's time
+DISTANT = 1.7
+HOPELESS = 2.5
 MOST_CONTENDERS = 2  # of a side
-HOPELESS_MARGIN = 2.5  # over the same side's best variant, which later runs remember
-DISTANT_MARGIN = 1.7  # over the fastest peer, so that one round is enough
 ROUNDS, SLOW_ROUNDS, SLOW_SECONDS = 7, 3, 0.08
 
 
+def is_behind(attempt: Attempt, row: Row, margin: float) -> bool:
+    """Whether even its best time so far is that far from the fastest peer's."""
+    fastest = row.fastest_peer
+    if attempt.ours or not attempt.rounds or not fastest:
+        return False
+    return min(attempt.screened, *attempt.rounds) > margin * fastest.seconds
+
+
 class SlowVariants:
-    """The variants that were hopeless in an earlier run, some of which take seconds to build or to call."""
+    """The variants that were far behind in an earlier run, some of which take seconds to build or to call."""
 
     def __init__(self, folder: Path, versions: dict[str, str], forget: bool) -> None:
         self.folder, self.versions, self.forget = folder, versions, forget
 
     def known(self, side: str, row: Row) -> set[str]:
-        """Halving the threads cannot make up for the margin."""
+        """What was far behind on twice the threads is not tried either."""
         found = set()
         for threads in () if self.forget else (row.threads, 2 * row.threads):
             path = self.folder / side / f"{row.name}.{threads}.json"
@@ -35,7 +43,8 @@ class SlowVariants:
         if not best or not row.agrees(best):
             return
         tried = [a for a in row.attempts if a.side == side and row.agrees(a)]
-        slow = {a.variant for a in tried if a.seconds > HOPELESS_MARGIN * max(best.seconds, best.screened)}
+        worth_trying = best.seconds if is_behind(best, row, DISTANT) else HOPELESS * max(best.seconds, best.screened)
+        slow = {attempt.variant for attempt in tried if attempt.seconds > worth_trying}
         content = {self.versions.get(side): sorted(slow | self.known(side, row))}
         write_whole(self.folder / side / f"{row.name}.{row.threads}.json", json.dumps(content))
 
@@ -59,10 +68,9 @@ def screen(remote: Remote, row: Row, attempt: Attempt) -> None:
 
 
 def contenders_among(row: Row, attempts: list[Attempt]) -> list[Attempt]:
-    ranked = sorted(filter(row.agrees, attempts), key=lambda attempt: attempt.screened)
-    return [
-        attempt for attempt in ranked[:MOST_CONTENDERS] if attempt.screened <= CONTENDER_MARGIN * ranked[0].screened
-    ]
+    """A slow call is screened by its first run, which may include page faults."""
+    ranked = sorted(filter(row.agrees, attempts), key=lambda attempt: attempt.screened)[:MOST_CONTENDERS]
+    return [a for a in ranked if a.screened <= (DISTANT if a.screened > SLOW_SECONDS else CLOSE) * ranked[0].screened]
 
 
 def screen_side(remote: Remote, workload: Workload, row: Row, known_slow: set[str]) -> list[Attempt]:
@@ -78,7 +86,7 @@ def screen_side(remote: Remote, workload: Workload, row: Row, known_slow: set[st
     for attempt in attempts:
         row.attempts.append(attempt)
         if attempt.variant in known_slow:
-            attempt.skipped = f"over {HOPELESS_MARGIN} times slower than another in an earlier run"
+            attempt.skipped = "far behind in an earlier run"
             continue
         screen(remote, row, attempt)
         if not remote.process:
@@ -88,18 +96,17 @@ def screen_side(remote: Remote, workload: Workload, row: Row, known_slow: set[st
     return contenders
 
 
-def is_distant(attempt: Attempt, row: Row) -> bool:
-    fastest = row.fastest_peer
-    if attempt.ours or not attempt.rounds or not fastest:
-        return False
-    return min(attempt.screened, *attempt.rounds) > DISTANT_MARGIN * fastest.seconds
+def needs_another_round(attempt: Attempt, row: Row) -> bool:
+    margin = CLOSE if attempt.screened > SLOW_SECONDS else DISTANT
+    best = row.best_of(attempt.side) or attempt
+    return not (attempt.failure or is_behind(attempt, row, margin) or is_behind(best, row, DISTANT))
 
 
 def time_in_turn(row: Row, contenders: list[tuple[Remote, Attempt]], rounds: int) -> None:
     probes = []
     for number in range(rounds):
         for remote, attempt in contenders[:: -1 if number % 2 else 1]:
-            if attempt.failure or is_distant(attempt, row):
+            if not needs_another_round(attempt, row):
                 continue
             try:
                 attempt.rounds.append(significant(remote.ask("time", attempt.variant, attempt.seconds)) or 0)

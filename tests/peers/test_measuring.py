@@ -1,4 +1,4 @@
-"""The order of a row's requests, with scripted sides in place of processes."""
+"""The order of a row's requests, with scripted sides in place of processes. Their times are in milliseconds."""
 
 import tempfile
 import unittest
@@ -21,10 +21,10 @@ class Scripted:
             found = self.variants[arguments[0]]
             if isinstance(found, Exception):
                 raise found
-            return {"error": 0.001, "seconds": found, "bits": 16, "copies": 4, "tolerance": 0.03}
+            return {"error": 0.001, "seconds": found / 1000, "bits": 16, "copies": 4, "tolerance": 0.03}
         if method == "time":
-            return self.variants[arguments[0]]
-        return {"begin": list(self.variants), "probe": [[0.5], [], []]}.get(method)
+            return self.variants[arguments[0]] / 1000
+        return {"begin": list(self.variants), "probe": [[0.0005], [], []]}.get(method)
 
 
 class Measuring(unittest.TestCase):
@@ -42,7 +42,7 @@ class Measuring(unittest.TestCase):
         return [entry[2] for entry in self.log if entry[0] == method]
 
     def test_contenders_take_turns_and_a_distant_peer_gets_one_round(self):
-        row = self.measure(a={"slow": 4, "best": 2, "close": 2.1}, b={"far": 9})
+        row = self.measure(a={"slow": 3, "best": 2, "close": 2.1}, b={"far": 9, "further": 10})
         turn = ["ours", "best", "close"]
         self.assertEqual(self.asked("time"), [*turn, "far", *reversed(turn), *turn])
         self.assertEqual((row.ratio, row.share), (2, 0.5))
@@ -64,6 +64,11 @@ class Measuring(unittest.TestCase):
             with self.subTest(options=options):
                 self.measure(a=variants, **options)
                 self.assertEqual(self.asked("screen"), ["ours", *["hopeless"] * screened, "slow", "best"])
+
+    def test_a_distant_peer_keeps_only_its_best_variant(self):
+        for wanted in ["ours", "best", "further", "far"], ["ours", "best", "far"]:
+            self.measure(a={"best": 2}, b={"further": 10, "far": 9})
+            self.assertEqual(self.asked("screen"), wanted)
 
     def test_only_a_variant_that_fails_is_a_fault(self):
         row = self.measure(a={"absent": Unavailable("no AMX"), "broken": Failed("wrong"), "best": 2})
