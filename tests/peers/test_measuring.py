@@ -36,7 +36,9 @@ class Measuring(unittest.TestCase):
     def measure(self, threads=2, version="1", forget=False, **peers):
         self.log.clear()
         sides = [Scripted(name, self.log, **variants) for name, variants in ({"inferop": {"ours": 1}} | peers).items()]
-        return measure(Workload("w", "linear"), threads, sides, SlowVariants(self.folder, {"a": version}, forget), 3)
+        return measure(
+            Workload("w", "linear"), threads, sides, SlowVariants(self.folder, dict.fromkeys(peers, version), forget), 3
+        )
 
     def asked(self, method):
         return [entry[2] for entry in self.log if entry[0] == method]
