@@ -16,7 +16,7 @@ INLINE void add_squares(int32_t dtype, const char *x, const char *residual, twin
     *sums = times_plus(y, y, *sums);
 }
 
-INLINE float inverse_rms(int32_t dtype, const char *x, const char *residual, int64_t length, float eps) {
+INLINE float sum_of_squares(int32_t dtype, const char *x, const char *residual, int64_t length) {
     twin sums = all_lanes(0), more_sums = all_lanes(0);
     int64_t i = 0;
     for (; i + 4 * LANES <= length; i += 4 * LANES) {
@@ -25,7 +25,11 @@ INLINE float inverse_rms(int32_t dtype, const char *x, const char *residual, int
     }
     IN_TWINS_FROM(i, length, add_squares, dtype, x, residual, &sums);
     sums = plus(sums, more_sums);
-    return 1 / sqrtf(sum_of_lanes(sums.low + sums.high) / (float)length + eps);
+    return sum_of_lanes(sums.low + sums.high);
+}
+
+INLINE float inverse_rms(float squares, int64_t length, float eps) {
+    return 1 / sqrtf(squares / (float)length + eps);
 }
 
 #endif

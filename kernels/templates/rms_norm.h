@@ -50,7 +50,7 @@ INLINE void normalize_rows(int32_t dtype, bool with_residual, const iop_norm *no
             .next_x = norm->rows > 1 ? 2 * norm->x.stride * bytes : 0,
             .next_residual = norm->rows > 1 ? 2 * norm->residual.stride * bytes : 0,
         };
-        r.factor = inverse_rms(dtype, r.x, r.residual, length, norm->eps);
+        r.factor = inverse_rms(sum_of_squares(dtype, r.x, r.residual, length), length, norm->eps);
         int64_t plain = length, bypassed = 0; /* only whole cache lines bypass */
         if (norm->bypass_cache) {
             plain = iop_min(length, (int64_t)(-(uintptr_t)r.out & 63) / bytes);

@@ -6,7 +6,7 @@
 #include "templates/norms.h"
 
 #define PIECE_PAIRS INT64_C(256)
-#define HEADS_AT_ONCE INT64_C(4) /* whose norms, a long chain of dependent steps each, overlap */
+#define HEADS_AT_ONCE INT64_C(8) /* whose divisions and roots, a long chain each, are one vector's */
 
 /* For a twin's worth of pairs, which are two runs of values. */
 typedef struct factors {
@@ -132,10 +132,13 @@ INLINE void rotate_piece(variant v, const iop_rotation *r, int64_t first, int64_
     const int64_t rest_end = end == r->pairs && r->x.data != r->out.data ? r->size : 0;
     for (int64_t group = 0; group < r->heads; group += HEADS_AT_ONCE) {
         const int64_t count = iop_min(HEADS_AT_ONCE, r->heads - group);
-        float norms[HEADS_AT_ONCE];
+        float norms[HEADS_AT_ONCE] = {0};
         for (int64_t i = 0; v.normalize && i < count; i++)
-            norms[i] =
-                inverse_rms(v.dtype, element(v.dtype, r->x.data, (group + i) * r->x.stride), NULL, r->size, r->eps);
+            norms[i] = sum_of_squares(v.dtype, element(v.dtype, r->x.data, (group + i) * r->x.stride), NULL, r->size);
+        if (v.normalize) {
+            for (int64_t i = 0; i < HEADS_AT_ONCE; i++)
+                norms[i] = inverse_rms(norms[i], r->size, r->eps);
+        }
         for (int64_t i = 0; i < count; i++) {
             head h = {element(v.dtype, r->x.data, (group + i) * r->x.stride),
                       element(v.dtype, r->out.data, (group + i) * r->out.stride),
