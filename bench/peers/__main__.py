@@ -6,7 +6,6 @@ import itertools
 import os
 import platform
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -46,9 +45,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("--rounds", type=int, choices=range(1, 100), metavar="N", help="of timing (default: 7, or 3 for slow rows)")
     add("--check", action="store_true", help="only check that results agree, which also fills the caches")
     add("--rescreen", action="store_true", help="also try the variants that were far behind in an earlier run")
-    kept = parser.add_mutually_exclusive_group().add_argument
-    kept("--resume", action="store_true", help="keep the saved rows, and measure those that are missing or failed")
-    kept("--update", action="store_true", help="keep the saved rows, but measure the chosen ones again")
+    add("--resume", action="store_true", help="measure only the rows that are not saved yet, or failed")
     add("--publish", action="store_true", help="put the results of every row into docs/")
     add("--out", type=Path, default=ROOT / "build/compare/results", metavar="FOLDER", help="for reports and logs")
     options = parser.parse_intermixed_args(arguments)
@@ -68,15 +65,16 @@ def describe_machine() -> str:
 
 
 def open_run(options: argparse.Namespace) -> Run:
+    """Only a whole run starts afresh, so that measuring one row again loses no others."""
     path, machine = options.out / "results.json", describe_machine()
-    if not ((options.resume or options.update) and path.exists()):
+    if not ((options.resume or options.patterns) and path.exists()):
         return Run(machine)
     try:
         run = Run.load(path)
     except (ValueError, KeyError, TypeError) as trouble:
-        raise LookupError(f"{path} holds no results of this command: {trouble!r}") from None
+        raise LookupError(f"{path} holds no results of this command; remove it, or give --out: {trouble!r}") from None
     if run.machine != machine:
-        raise LookupError(f"{path} was measured on another machine: {run.machine}")
+        raise LookupError(f"{path} was measured on another machine; remove it, or give --out: {run.machine}")
     return run
 
 
@@ -98,17 +96,27 @@ def start_sides(sides: list[Side], places: Places, logs: Path, run: Run, stack: 
     return remotes
 
 
+def chosen_sides(options: argparse.Namespace) -> list[Side]:
+    return [side for side in SIDES if side.ours or options.peers is None or side.name in options.peers]
+
+
+def is_done(run: Run, workload: Workload, threads: int, sides: list[Side]) -> bool:
+    row = run.find(workload.name, threads)
+    return bool(row and not row.faults and not any(side.name in row.not_asked for side in sides))
+
+
 def measure_all(rows: list[tuple[Workload, int]], options: argparse.Namespace, run: Run) -> None:
     places = Places(Path(os.environ["INFEROP_PEERS"]).resolve(), Path(os.environ["INFEROP_BUILD"]).resolve())
-    chosen = [side for side in SIDES if side.ours or options.peers is None or side.name in options.peers]
     slow = SlowVariants(places.peers / "slow-variants", run.versions, options.rescreen)
     with contextlib.ExitStack() as stack:
-        sides = [side for side in chosen if any(side.runs(workload) for workload, _ in rows)]
+        sides = [side for side in chosen_sides(options) if any(side.runs(workload) for workload, _ in rows)]
         remotes = start_sides(sides, places, options.out, run, stack)
         for _, alike in itertools.groupby(rows, lambda row: weights_of(row[0])):
             for workload, threads in alike:
                 present = [remote for remote in remotes if remote.side.runs(workload)]
                 row = measure(workload, threads, present, slow, 0 if options.check else options.rounds)
+                left_out = [side for side in SIDES if side.runs(workload) and side not in sides]
+                row.not_asked = [side.name for side in left_out]
                 print(report.progress(row, options.check), flush=True)
                 run.record(row)
                 if not options.check:
@@ -119,9 +127,11 @@ def measure_all(rows: list[tuple[Workload, int]], options: argparse.Namespace, r
 
 
 def publish(run: Run, threads: list[int]) -> None:
-    missing = [w.name for w in workloads.WORKLOADS for count in threads if not run.find(w.name, count)]
-    if missing:
-        raise LookupError(f"nothing was published: {len(missing)} rows are missing, from {missing[0]}; use --resume")
+    rows = [(workload.name, run.find(workload.name, count)) for workload in workloads.WORKLOADS for count in threads]
+    if missing := [name for name, row in rows if not row or row.not_asked]:
+        raise LookupError(
+            f"nothing was published: {missing[0]} and {len(missing) - 1} more are incomplete; use --resume"
+        )
     page = ROOT / "docs/comparison.md"
     write_whole(page, report.with_results(page.read_text(), run))
     write_whole(page.with_suffix(".svg"), chart.draw(run))
@@ -135,8 +145,8 @@ def main(arguments: list[str]) -> int:
         print("\n".join(workload.name for workload in chosen))
         return 0
     run = open_run(options)
-    done = {(row.name, row.threads) for row in run.rows if options.resume and not row.faults}
-    measure_all([(w, count) for w in chosen for count in options.threads if (w.name, count) not in done], options, run)
+    rows, sides = [(w, count) for w in chosen for count in options.threads], chosen_sides(options)
+    measure_all([row for row in rows if not (options.resume and is_done(run, *row, sides))], options, run)
     if not options.check:
         order = {workload.name: place for place, workload in enumerate(workloads.WORKLOADS)}
         run.rows = sorted(
@@ -147,13 +157,13 @@ def main(arguments: list[str]) -> int:
         print(f"{report.totals(run)} The reports are in {options.out}.")
     if options.publish:
         publish(run, options.threads)
-    return 1 if any(row.faults for row in run.rows) else 0
+    return 0 if all(is_done(run, *row, sides) for row in rows) else 1
 
 
 if __name__ == "__main__":
     try:
         sys.exit(main(sys.argv[1:]))
-    except (LookupError, OSError, subprocess.CalledProcessError) as problem:
+    except (LookupError, OSError, Failed) as problem:
         print(f"scripts/compare: {problem}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:

@@ -79,7 +79,8 @@ def verdicts(rows: list[Row]) -> str:
     def cells(row: Row) -> list[str]:
         ours, peer = next((best for best in row.bests if best.ours), None), row.fastest_peer
         verdict = row.verdict if row.verdict in ("met", "at limit") else f"**{row.verdict}**"
-        others = "; ".join(f"{b.side} {cell(row, b)}" for b in row.bests if not b.ours and b is not peer)
+        slower = [f"{best.side} {cell(row, best)}" for best in row.bests if not best.ours and best is not peer]
+        others = "; ".join([*slower, *(f"{side} not asked" for side in row.not_asked)])
         fastest = [f"{peer.side}, {peer.variant}" if peer else "", cell(row, peer)]
         return [row.name, verdict, ratio_text(row), f"{row.goal:g}", share_text(row), cell(row, ours), *fastest, others]
 

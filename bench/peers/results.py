@@ -3,7 +3,7 @@
 import json
 import math
 import statistics
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
 from .files import write_whole
@@ -55,6 +55,7 @@ class Row:
     copies: int = 1
     attempts: list[Attempt] = field(default_factory=list)
     limit: Limit | None = None
+    not_asked: list[str] = field(default_factory=list)  # the peers that the command line left out
 
     def agrees(self, attempt: Attempt) -> bool:
         return not attempt.failure and attempt.error is not None and attempt.error <= self.tolerance
@@ -128,14 +129,10 @@ class Run:
     @staticmethod
     def load(path: Path) -> "Run":
         saved = json.loads(path.read_text())
-        rows = [
-            Row(
-                **{key: row[key] for key in ("name", "threads", "goal", "tolerance", "copies")},
-                attempts=[Attempt(**attempt) for attempt in row["attempts"]],
-                limit=row["limit"] and Limit(**row["limit"]),
-            )
-            for row in saved["rows"]
-        ]
+        rows = [Row(**{key.name: row[key.name] for key in fields(Row) if key.name in row}) for row in saved["rows"]]
+        for row, plain in zip(rows, saved["rows"], strict=True):
+            row.attempts = [Attempt(**attempt) for attempt in plain["attempts"]]
+            row.limit = plain["limit"] and Limit(**plain["limit"])
         return Run(saved["machine"], saved["versions"], saved["absent"], rows)
 
 

@@ -16,6 +16,7 @@ def example():
         row(timed("inferop", 1e-3), timed("a", 4e-3), timed("b", 1e-4, error=0.4), name="wrong"),
         row(timed("inferop", 1e-3), Attempt("a", "plain", failure="x | <y>"), name="broken"),
     ]
+    rows[1].not_asked = ["b"]
     return Run("A & B", {"inferop": "1", "a": "2"}, {"c": "no compiler"}, rows)
 
 
@@ -26,7 +27,7 @@ class Reports(unittest.TestCase):
             "Measured natively on: A & B. Of 4 measurements: 2 missed, 2 FAILED. A peer is faster in 1.",
             "| c | left out: no compiler |",
             "| near | **missed** | 1.99 | 2 | 50% memory | 1000 (2e-3) | a, plain | 1999 (2e-3) | b 3000 (0) |",
-            "| lost | **missed** | 0.75 | 2 |  | 2 (2e-3) | a, plain | 1.5 (2e-3) |  |",
+            "| lost | **missed** | 0.75 | 2 |  | 2 (2e-3) | a, plain | 1.5 (2e-3) | b not asked |",
             "| wrong | 2 | b | plain | 100 (4e-1) DISAGREES | its error is 4e-1, where 0.03 is allowed |",
             "| broken | 2 | a | plain | FAILED | x / <y> |",
         ]:
