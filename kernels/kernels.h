@@ -85,6 +85,8 @@ static inline float iop_operand_factor(int32_t b_dtype) {
     return b_dtype == IOP_FP8_E4M3 ? 256 : 1;
 }
 
+#define IOP_EVEN_ROWS 16
+
 /* c = a * b, or with `accumulate` c += a * b, for each head; a head's rows of a and c follow those of the one before.
  * b is of a float type or, outside panels and in rows of whole sixteens, fp8 or i8. */
 typedef struct iop_product {
@@ -103,7 +105,8 @@ typedef struct iop_product {
     iop_panels panels;         /* b, for multiply_panels */
     const void *const *b_rows; /* b, for the other two: where each of its rows begins for the first head */
     int64_t b_head_bytes;
-    int64_t b_row_bytes; /* a hint for multiply_rows, unless 0: b_rows are this far apart, and in the cache */
+    /* A hint for multiply_rows, unless 0: b is in the cache, and each IOP_EVEN_ROWS of b_rows are this far apart. */
+    int64_t b_row_bytes;
 
     /* Hints, either of which may be absent. For a b that comes from memory, each line read from b_rows[i] prefetches
      * the same of ahead[i]. For a b that is in the cache, the upcoming memory is prefetched evenly over the call. */

@@ -57,10 +57,11 @@ void iop_uk_multiply_panels_avx2(const iop_product *product) {
     }
 }
 
-/* The product's depth from `first`, which the job says the rest about. */
+/* The job's depth, from `first`. */
 static void multiply_spaced_rows(const iop_product *p, int64_t first, tile_job *job) {
+    job->b = p->b_rows + first;
     for (int64_t head = 0; head < p->heads; head++) {
-        job->b = (const char *)p->b_rows[first] + head * p->b_head_bytes;
+        job->b_offset = head * p->b_head_bytes;
         for (int64_t row = 0, rows; row < p->rows; row += rows) {
             rows = next_tile_rows(p->rows - row, TILE_ROWS);
             job->a = p->a + (head * p->rows + row) * p->a_stride + first;

@@ -1,10 +1,8 @@
-/* Broadcast tiles whose b is rows at even distances, as staged values are. They take one head.
+/* Broadcast tiles whose b is runs of sixteen rows at even distances, as staged values are. They take one head.
  *
- * r8: a, whose stride is fixed; rcx, rbp: where its whole turns end, and where it ends. rdx: the tile's corner of b.
- * rsi: its row, with r9-r12 holding 1, 3, 5 and 7 times the distance. */
+ * r8: a, whose stride is fixed; rcx, rbp: where its whole turns end, and where it ends. r13: the place in the list of
+ * rows. rdx: the tile's offset in them. rsi: its row, with r9-r12 holding 1, 3, 5 and 7 times the distance. */
 #include "avx2/broadcast_tiles.inc"
-
-#define TURN_STEPS 16
 
 .macro multiply_scores row, low, high, step
     vbroadcastss (\row * SCORE_ROW_BYTES + 4 * \step)(%r8), %ymm14
@@ -30,24 +28,29 @@
     spaced_step (\first+5), (%rsi,%r11)
     spaced_step (\first+6), (%rsi,%r10,2)
     spaced_step (\first+7), (%rsi,%r12)
-    lea (%rsi, %r9, 8), %rsi
 .endm
 
 .macro spaced_tile
     start_sums 0
     mov JOB_A(%rdi), %r8
-    mov %rdx, %rsi
+    mov JOB_B(%rdi), %r13
     cmp %r8, %rcx
     je 2f
     .p2align 5
 1:  beat (2*.Lgroups)
+    mov (%r13), %rsi
+    add %rdx, %rsi
     eight_steps 0
+    lea (%rsi, %r9, 8), %rsi
     eight_steps 8
-    add $(4 * TURN_STEPS), %r8
+    add $(8 * SPACED_ROWS), %r13
+    add $(4 * SPACED_ROWS), %r8
     cmp %r8, %rcx
     jne 1b
 2:  cmp %r8, %rbp
     je 4f
+    mov (%r13), %rsi
+    add %rdx, %rsi
 3:  spaced_step 0, (%rsi)
     add %r9, %rsi
     add $4, %r8
@@ -62,9 +65,9 @@
     mov JOB_DEPTH(%rdi), %rax
     mov JOB_A(%rdi), %r8
     lea (%r8, %rax, 4), %rbp
-    and $-TURN_STEPS, %rax
+    and $-SPACED_ROWS, %rax
     lea (%r8, %rax, 4), %rcx
-    mov JOB_B(%rdi), %rdx
+    mov JOB_B_OFFSET(%rdi), %rdx
     mov JOB_B_ROW_BYTES(%rdi), %r9
     lea (%r9, %r9, 2), %r10
     lea (%r9, %r9, 4), %r11

@@ -4,6 +4,7 @@
 #define IOP_KERNELS_AVX2_TILES_H
 
 #define TILE_ROWS 6
+#define SPACED_ROWS 16
 #define CHUNK_BYTES 256 /* prefetched at a time */
 #define SCORE_ROW_BYTES 256
 
@@ -41,7 +42,7 @@ typedef struct tile_job {
     const float *a;
     int64_t a_bytes;
     int64_t a_head_bytes;
-    const void *b; /* the panels, the list of rows, or the first of the spaced rows */
+    const void *b; /* the panels, or the list of rows */
     int64_t b_offset;
     int64_t b_head_bytes;
     int64_t panel_bytes;
@@ -77,6 +78,7 @@ CHECK_OFFSET(heads, JOB_HEADS);
 CHECK_OFFSET(countdown, JOB_COUNTDOWN);
 CHECK_OFFSET(tail_masks, JOB_TAIL_MASKS);
 CHECK_OFFSET(b_row_bytes, JOB_B_ROW_BYTES);
+_Static_assert(SPACED_ROWS == IOP_EVEN_ROWS, "a turn of the spaced tiles is one even run");
 _Static_assert(SCORE_ROW_BYTES == IOP_KEY_TILE * sizeof(float), "the tiles of multiply_rows assume the stride of a");
 
 typedef void tile_fn(tile_job *job);

@@ -58,7 +58,7 @@ void iop_stage_keys(const iop_step *step, const iop_tile *tile, int64_t head, io
     const staging_area area = {step->scratch.keys, plan->key_size, m->key_dtype};
     iop_rows_of_head(&plan->keys, tile->rows, head, keys->rows);
     keys->row_bytes = m->stage_keys ? stage_rows(plan->k, &plan->keys, tile->seen, &area, 0, keys->rows) : 0;
-    if (plan->latent) {
+    if (plan->latent && m->stage_keys) {
         const void *rotary[IOP_KEY_TILE];
         iop_rows_of_head(&plan->values, tile->rows + IOP_KEY_TILE, head, rotary);
         stage_rows(plan->k, &plan->values, tile->seen, &area, plan->keys.size, rotary);

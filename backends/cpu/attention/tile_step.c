@@ -8,11 +8,22 @@
 #define BAND_ROWS INT64_C(48)         /* whose scores stay in the first-level cache */
 #define RAGGED_ROWS INT64_C(6)        /* that are masked together at an edge */
 #define STREAMING_BYTES INT64_C(8192) /* read in one pass over the results, and prefetched meanwhile */
+#define CONFLICTING_BYTES 512         /* rows a multiple of this apart share too few cache sets */
 #define DEALT_BYTES INT64_C(65536)    /* that may wait in the second-level cache */
 
 /* The keys of a pass over the queries or the results, which with more rows outgrow the first-level cache. */
 static int64_t least_pass(int64_t rows) {
     return rows <= MOST_RESIDENT_ROWS ? IOP_STREAMS : 2 * IOP_STREAMS;
+}
+
+/* Whether a latent cache already is what staging would make of it: joined rows of whole sixteens, in even runs. */
+static bool is_as_staged(const iop_attention_plan *plan) {
+    const iop_tensor *latent = plan->keys.tensor, *rotary = plan->values.tensor;
+    return latent->dtype == rotary->dtype && plan->keys.piece_size == plan->keys.size &&
+           plan->values.piece_size == plan->values.size && rotary->data == iop_at(latent, plan->keys.size) &&
+           latent->strides[0] == rotary->strides[0] && plan->keys.row_bytes == plan->values.row_bytes &&
+           plan->keys.row_bytes % CONFLICTING_BYTES != 0 && latent->shape[1] % IOP_EVEN_ROWS == 0 &&
+           (plan->keys.size | plan->values.size) % IOP_PANEL_COLUMNS == 0;
 }
 
 iop_step_method iop_step_method_for(const iop_attention_plan *plan, const iop_unit *unit) {
@@ -21,7 +32,8 @@ iop_step_method iop_step_method_for(const iop_attention_plan *plan, const iop_un
     const int64_t sequence_rows = unit->sequence.q_len * plan->group;
     iop_step_method m = {.keys_in_place = iop_reads_keys_in_place(plan, &unit->sequence), .streams = 1};
     if (plan->latent) {
-        m.stage_keys = true; /* which joins their two parts, and serves as the values too */
+        /* Staging joins a key's two parts, and serves the values too. */
+        m.stage_keys = !is_as_staged(plan);
         m.key_dtype = m.value_dtype = key_dtype == value_dtype ? key_dtype : IOP_F32;
         return m;
     }
@@ -209,6 +221,7 @@ static void add_band(const iop_step *step, const iop_tile *tile, const iop_stage
     iop_product product = value_product(step, band, values->rows);
     product.b_row_bytes = values->row_bytes;
     if (seen_by_all == IOP_ALL_KEYS) {
+        if (step->plan->latent && !step->method.stage_keys) product.b_row_bytes = step->plan->keys.row_bytes;
         product.upcoming = iop_share_of(upcoming, band->row, band->rows, step->unit->rows);
         step->plan->k->multiply_rows(&product);
     } else {
