@@ -16,7 +16,7 @@ from ..interface import Array, Job, Places, Runner, Variants, Workload
 CONTRIBUTED = "com.microsoft"
 FLOATS, EIGHT_BITS = 1, 4  # MatMulNBits's accuracy levels: what it makes of the activations
 WIDEST_BLOCK = 256
-MOST_ROTATING_ROWS = 16
+MOST_ROTATING_ROWS = 64
 Node = tuple[str, list[Array], dict[str, Any]]  # an operator, the constants that follow x, and its attributes
 
 

@@ -54,15 +54,19 @@ def runner(job: Job, call: Callable[[int], None], outputs: Callable[[], Mapping[
     return Runner(run, result, bits)
 
 
-def attention(job: Job, dtype: Any, isa: str) -> Runner:
+def filled_caches(job: Job, dtype: Any, isa: str, table: Array) -> list[tuple[Tensor, Tensor]]:
     w, data, size = job.workload, inputs.make(job.workload), BLOCK_SIZES[isa]
-    table = inputs.generator("blocks").permutation(w.sequences * -(-w.context // size)).reshape(w.sequences, -1)
     slots = (table[..., None] * size + np.arange(size)).reshape(w.sequences, -1)[:, : w.context]
     k, v = (tensor(data[name], dtype).transpose(1, 2).flatten(0, 1) for name in "kv")
     both = torch.zeros(table.size, w.kv_heads, 2 * size, w.head_size, dtype=dtype)
     kernels.cpu_attn_reshape_and_cache(k, v, *both.chunk(2, 2), tensor(slots.ravel(), torch.int64), isa, 1, 1, "auto")
-    caches = [each.chunk(2, 2) for each in copies(job, both)]
+    return [each.chunk(2, 2) for each in copies(job, both)]
 
+
+def attention(job: Job, dtype: Any, isa: str) -> Runner:
+    w, data, size = job.workload, inputs.make(job.workload), BLOCK_SIZES[isa]
+    table = inputs.generator("blocks").permutation(w.sequences * -(-w.context // size)).reshape(w.sequences, -1)
+    caches = job.keep((dtype, isa, job.copies), lambda: filled_caches(job, dtype, isa, table))
     q, blocks = tensor(data["q"], dtype), tensor(table, torch.int32)
     starts = tensor(np.cumsum([0, *w.query_counts]), torch.int32)
     lengths = torch.full([w.sequences], w.context, dtype=torch.int32)
@@ -178,8 +182,10 @@ def variants(job: Job) -> Variants:
     if w.op not in ("attention", "moe_experts"):
         build = {each.__name__: each for each in (mla_attention, rope, rms_norm, norm_rope_cache)}[w.op]
         return {name: partial(build, job, dtype) for name, dtype in TYPES.items()}
-    choices = [("bf16", "vec"), ("f16", "vec"), *([("bf16", "amx")] if "amx_bf16" in cpu_flags() else [])]
-    if w.op == "attention":
-        choices += [("bf16", "vec16"), ("f16", "vec16"), ("f32", "vec16")]
+    choices = [("bf16", "vec"), *([("bf16", "amx")] if "amx_bf16" in cpu_flags() else [])]
+    if w.op == "moe_experts":
+        choices.append(("f16", "vec"))
+    else:
+        choices += [("bf16", "vec16"), *([("f32", "vec16")] if max(w.query_counts) >= 16 else [])]
     with_isa = attention if w.op == "attention" else moe_experts
     return {f"{isa}, {name}": partial(with_isa, job, TYPES[name], isa) for name, isa in choices}

@@ -13,6 +13,7 @@ from .formats import BITS, NAMES, encode
 from .library import F16, F32, Q8_0, Context, Outputs, Stored, Tensor
 
 QUERIES_AT_ONCE = 256  # a prompt goes in pieces, each against only the keys that it can see
+FLASH_TILE = 64  # with fewer rows flash attention takes them one by one, so heads are folded into rows to fill a tile
 FLASH, FOLDED_FLASH, PRODUCTS = "flash", "folded flash", "two products"
 
 
@@ -99,10 +100,9 @@ def attention(job: Job, form: str, kind: int) -> Runner:
 
 def variants(job: Job) -> Variants:
     w = job.workload
-    choices = [(form, kind) for form in (PRODUCTS, FLASH) for kind in half_types(job)]
-    rows = max(w.query_counts) * w.q_heads // w.kv_heads
-    if rows >= 64:  # from here flash attention works in tiles, and products are bound by arithmetic
-        choices += [(FOLDED_FLASH, F16), (PRODUCTS, F32)]
+    queries = max(w.query_counts)
+    flash = FOLDED_FLASH if queries < FLASH_TILE <= queries * w.q_heads // w.kv_heads else FLASH
+    choices = [(form, kind) for form in (PRODUCTS, flash) for kind in half_types(job)]
     if w.cache == "i8":
         choices.append((FLASH, Q8_0))
     return {f"{form}, {NAMES[kind]}": partial(attention, job, form, kind) for form, kind in choices}
