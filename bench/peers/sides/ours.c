@@ -6,6 +6,7 @@
 #include "measure.h"
 
 #define EXPORT __attribute__((visibility("default")))
+#define MOST_CALLS 256
 
 /* What a call's limit is made of. */
 enum { BYTES, FLOAT_PRODUCTS, INTEGER_PRODUCTS, RESOURCES };
@@ -27,8 +28,6 @@ static call *calls;
 static size_t call_count, next_call;
 static iop_exec exec;
 static cost work;
-
-#define MOST_CALLS 256
 
 static const char *outcome(void) {
     const bool trouble = failed(&why);
