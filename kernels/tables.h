@@ -14,4 +14,10 @@ iop_use_fn iop_use_generic, iop_use_avx2, iop_use_avxvnni, iop_use_avx512, iop_u
 iop_use_quantised_fn iop_use_generic_quantised, iop_use_avx2_quantised, iop_use_avxvnni_quantised,
     iop_use_avx512_quantised, iop_use_neon_quantised;
 
+/* For a level whose wide kernels need no more instructions than the split ones of the level beneath. */
+static inline void iop_forgo_splitting(iop_quantised_kernels *k) {
+    k->split_span = NULL;
+    k->multiply_split = k->sum_split = NULL;
+}
+
 #endif

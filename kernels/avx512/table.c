@@ -67,6 +67,7 @@ void iop_use_avx512_quantised(iop_quantised_kernels *k, uint32_t features) {
     k->multiply_wide = iop_uk_multiply_wide_avx512;
     k->multiply_narrow = iop_uk_multiply_narrow_avx512;
     k->sum_wide = iop_uk_sum_wide_avx512;
+    iop_forgo_splitting(k);
     if (!(features & IOP_FEATURE_AVX512_VNNI)) return;
     k->multiply_wide = iop_uk_multiply_wide_avx512_vnni;
     k->multiply_narrow = iop_uk_multiply_narrow_avx512_vnni;

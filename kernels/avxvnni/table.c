@@ -22,4 +22,5 @@ void iop_use_avxvnni_quantised(iop_quantised_kernels *k, uint32_t features) {
     k->multiply_wide = iop_uk_multiply_wide_avxvnni;
     k->multiply_narrow = iop_uk_multiply_narrow_avxvnni;
     k->sum_wide = iop_uk_sum_wide_avxvnni;
+    iop_forgo_splitting(k);
 }

@@ -242,8 +242,17 @@ static void operands_match_the_generic_ones(const test_env *env) {
     }
 }
 
+static void wider_levels_do_not_split(const test_env *env) {
+    iop_isa_choice isa;
+    if (iop_choose_isa(iop_this_machine(), env->op, &isa) != IOP_OK) skip();
+    iop_quantised_kernels k;
+    iop_quantised_kernels_init(&k, isa.features);
+    assert_true(!k.split_span);
+}
+
 int main(int argc, char **argv) {
     ADD_TEST_FOR_EACH(products_are_exact, ON_REFERENCE, levels);
     ADD_TEST_FOR_EACH(operands_match_the_generic_ones, ON_REFERENCE, levels);
+    ADD_TEST_FOR_EACH(wider_levels_do_not_split, ON_REFERENCE, levels);
     return suite_run(argc, argv);
 }
