@@ -187,6 +187,56 @@ static void merged_shards_equal_plain_attention(const test_env *env) {
     }
 }
 
+static iop_tensor copy_of(test_call *memory, iop_tensor from) {
+    const iop_tensor to = blank_tensor(memory, from.dtype, shape_of(&from));
+    for (int64_t row = 0; row < iop_row_count(&from); row++)
+        memcpy(iop_at(&to, iop_row_offset(&to, row)), iop_at(&from, iop_row_offset(&from, row)),
+               (size_t)(iop_row_length(&from) * iop_element_bytes(from.dtype)));
+    return to;
+}
+
+/* A joined cache is read in place where its sizes allow it, and separate ones are copied first. */
+static void compare_joined_and_separate(const test_env *env, test_call *memory) {
+    rng *r = &memory->rng;
+    const int64_t latent = 16 * random_int(r, 1, 6), rotary = 16 * random_int(r, 1, 2),
+                  block = 16 * random_int(r, 1, 3);
+    const int64_t heads = random_int(r, 1, 20), tokens = random_int(r, 1, 4), blocks = random_int(r, 1, 12);
+    const int32_t dtype = (int32_t)random_int(r, IOP_F32, IOP_BF16);
+    int32_t table[12];
+    for (int32_t i = 0; i < blocks; i++)
+        table[i] = (int32_t)random_int(r, 0, blocks - 1);
+    const iop_tensor cache = bell_tensor(memory, dtype, SHAPE(blocks, block, latent + rotary), 1);
+    iop_mla_attention_args a = {.struct_size = sizeof a,
+                                .q_latent = bell_tensor(memory, dtype, SHAPE(tokens, heads, latent), 1),
+                                .q_rope = bell_tensor(memory, dtype, SHAPE(tokens, heads, rotary), 1),
+                                .q_starts = INDICES(0, (int32_t)tokens),
+                                .block_table = VIEW(table, IOP_I32, 1, blocks),
+                                .kv_lens = INDICES((int32_t)random_int(r, tokens, blocks * block)),
+                                .scale = 0.1,
+                                .causal = 1,
+                                .out_dtype = IOP_F32};
+    const iop_tensor joined = blank_tensor(memory, IOP_F32, shape_of(&a.q_latent));
+    attend(env, a, cache, joined, (iop_tensor){0});
+    a.latent_cache = copy_of(memory, iop_tensor_slice(cache, 2, 0, latent));
+    a.rope_cache = copy_of(memory, iop_tensor_slice(cache, 2, latent, rotary));
+    a.out = blank_tensor(memory, IOP_F32, shape_of(&a.q_latent));
+    EXPECT_OK(iop_mla_attention(env->ctx, &a, NULL));
+    for (int64_t row = 0; row < tokens * heads; row++) {
+        for (int64_t i = 0; i < latent; i++)
+            EXPECT_NEAR(iop_float_at(&joined, iop_row_offset(&joined, row) + i),
+                        iop_float_at(&a.out, iop_row_offset(&a.out, row) + i), 0);
+    }
+}
+
+static void joined_cache_gives_the_same_results(const test_env *env) {
+    FOR_EACH_SEED(seed, 60) {
+        test_call memory;
+        call_init(&memory, "mla_attention", seed);
+        compare_joined_and_separate(env, &memory);
+        call_free(&memory);
+    }
+}
+
 /* The table names the same few blocks again and again. With a query of 0, the result is their mean. */
 static void deepseeks_longest_context_runs(const test_env *env) {
     enum { KEYS = 163840, SIZE = 16, DISTINCT = 8, WIDTH = 512 + 64 };
@@ -249,6 +299,7 @@ static void quant_modes_are_exact(const test_env *env) {
 int main(int argc, char **argv) {
     ADD_TEST(preprocess_equals_its_steps, ON_HOSTS);
     ADD_TEST(merged_shards_equal_plain_attention, ON_HOSTS);
+    ADD_TEST(joined_cache_gives_the_same_results, ON_CPU_LEVELS);
     ADD_TEST(quant_modes_are_exact, ON_HOSTS);
     ADD_TEST(deepseeks_longest_context_runs, ON_CPU_LEVELS);
     return suite_run(argc, argv);

@@ -6,7 +6,7 @@
 
 #define LEAST_ROWS INT64_C(48)
 #define MOST_ROWS_IN_PLACE 10
-#define VALUES_FOR_A_ROW_IN_PLACE 8 /* packing this many of a key costs what adding up one row's lanes does */
+#define VALUES_FOR_A_ROW_IN_PLACE 10 /* packing this many of a key costs what adding up one row's lanes does */
 #define TASKS_PER_THREAD 12
 #define LEAST_TASKS_PER_THREAD 2
 #define WORTHWHILE_KEYS 1024
