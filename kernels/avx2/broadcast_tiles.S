@@ -19,15 +19,43 @@
 .endm
 
 /* The two rows that a plane holds of this round. */
-.macro plane_steps group, plane, address:vararg
+.macro plane_steps round, group, plane, address:vararg
     .if \group < .Lgroups
         .irp second, 0, 1
             .if .Lstreamed && (\second * .Lsixteen) % 64 == 0
                 prefetcht0 (512 + \second * .Lsixteen)\address
             .endif
-            load_b 12, 13, (\second*.Lsixteen), \address
-            each_row \group, multiply_strided, (2*\plane+\second)
+            load_b 12, 13, ((2*\round+\second)*.Lsixteen), \address
+            each_row \group, multiply_strided, (8*\round+2*\plane+\second)
         .endr
+    .endif
+.endm
+
+.macro rounds count
+    .if !.Lstreamed
+        beat (\count*.Lgroups)
+    .endif
+    .irp round, 0, 1
+        .if \round < \count
+            plane_steps \round, 0, 0, (%rsi)
+            plane_steps \round, 1, 0, (%r12)
+            plane_steps \round, 0, 1, (%rsi,%r11)
+            plane_steps \round, 1, 1, (%r12,%r11)
+            plane_steps \round, 0, 2, (%rdx)
+            plane_steps \round, 1, 2, (%r13)
+            plane_steps \round, 0, 3, (%rdx,%r11)
+            plane_steps \round, 1, 3, (%r13,%r11)
+        .endif
+    .endr
+    add $(32 * \count), %r8
+    .if .Lrows > 3
+        add $(32 * \count), %r9
+    .endif
+    add $(2 * \count * .Lsixteen), %rsi
+    add $(2 * \count * .Lsixteen), %rdx
+    .if .Lgroups == 2
+        add $(2 * \count * .Lsixteen), %r12
+        add $(2 * \count * .Lsixteen), %r13
     .endif
 .endm
 
@@ -45,31 +73,24 @@
     .endif
     add JOB_PANEL_BYTES(%rdi), %rbp
     mov JOB_DEPTH(%rdi), %rcx
-    .p2align 5
-1:
-    .if !.Lstreamed
-        beat .Lgroups
+    .if .Lgroups == 1 && !.Lstreamed
+        /* Two rounds a turn spare a few instructions in a hundred, which count where two threads share a core. */
+        sub $8, %rcx
+        jle 2f
+        .p2align 5
+1:      rounds 2
+        sub $16, %rcx
+        jg 1b
+        cmp $-8, %rcx
+        jle 3f
+2:      rounds 1
+3:
+    .else
+        .p2align 5
+1:      rounds 1
+        sub $8, %rcx
+        jg 1b
     .endif
-    plane_steps 0, 0, (%rsi)
-    plane_steps 1, 0, (%r12)
-    plane_steps 0, 1, (%rsi,%r11)
-    plane_steps 1, 1, (%r12,%r11)
-    plane_steps 0, 2, (%rdx)
-    plane_steps 1, 2, (%r13)
-    plane_steps 0, 3, (%rdx,%r11)
-    plane_steps 1, 3, (%r13,%r11)
-    add $32, %r8
-    .if .Lrows > 3
-        add $32, %r9
-    .endif
-    add $(2 * .Lsixteen), %rsi
-    add $(2 * .Lsixteen), %rdx
-    .if .Lgroups == 2
-        add $(2 * .Lsixteen), %r12
-        add $(2 * .Lsixteen), %r13
-    .endif
-    sub $8, %rcx
-    jg 1b
     all_sums store_sums, 1
     add $64, %r14
 .endm

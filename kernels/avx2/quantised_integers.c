@@ -102,7 +102,62 @@ INLINE void narrow_tile(int32_t format, bool with_zeros, int64_t rows, const iop
     shared_walk->ahead = walk.ahead;
 }
 
+#define SPREAD_STEPS 16 /* that leave room in the first-level cache */
+
+/* A place in a panel's groups. */
+typedef struct group_walk {
+    int64_t next;
+    int64_t steps_left;
+    twin scales;
+    twin negated_zeros;
+} group_walk;
+
+INLINE void spread_nibbles(int32_t format, bool with_zeros, const iop_code_panel *b, const uint8_t *codes,
+                           group_walk *group, spread_step *to) {
+    UNROLL for (int64_t i = 0; i < 2 * IOP_PANEL_PLANES; i++) {
+        __m256i nibbles = load_256(codes + i / 2 * b->plane_bytes + i % 2 * 32);
+        PIN(nibbles);
+        UNROLL for (int64_t odd = 0; odd < 2; odd++) to->quads[i / 2 * 2 + odd][i % 2] =
+            nibbles_of(format, nibbles, odd, IOP_DOUBLED_E2M1_MAX);
+    }
+    if (group->steps_left == 0) {
+        group->scales = load_scales(format, b, group->next);
+        if (with_zeros) group->negated_zeros = load_negated_zeros(b, group->next, IOP_INT4_ZERO);
+        group->steps_left = group->next++ ? b->group_steps : b->first_group_steps;
+    }
+    group->steps_left--;
+    to->scales = group->scales;
+    if (with_zeros) to->negated_zeros = group->negated_zeros;
+}
+
+/* Many rows share the spreading of the nibbles, and have taller tiles for it. The bits are those of narrow_tile. */
+INLINE void multiply_spread(int32_t format, bool with_zeros, const iop_code_product *p) {
+    const iop_code_panel b = p->b;
+    const int64_t quarter = iop_quarter_bytes(format);
+    _Alignas(64) spread_step spread[SPREAD_STEPS];
+    group_walk group = {0};
+    code_walk walk = {.plane_bytes = b.plane_bytes};
+    nibble_job job = {.c_bytes = p->c_stride * (int64_t)sizeof(float), .has_zeros = with_zeros};
+    for (int64_t first = 0; first < p->steps; first += SPREAD_STEPS) {
+        const int64_t steps = iop_min(SPREAD_STEPS, p->steps - first);
+        for (int64_t step = 0; step < steps; step++)
+            spread_nibbles(format, with_zeros, &b, b.codes + (first + step) * quarter, &group, &spread[step]);
+        const int64_t ahead = first + steps < p->steps ? (first + steps) * quarter : p->next_panel_bytes;
+        for (int64_t row = 0, tile = 0, rows; row < p->rows; row += rows, tile++) {
+            rows = next_tile_rows(p->rows - row, WIDE_TILE_ROWS);
+            walk.codes = (const uint8_t *)spread;
+            walk.ahead = (uintptr_t)b.codes + (uintptr_t)(ahead + tile % 2 * 2 * b.plane_bytes);
+            job.c = c_row(p, row);
+            iop_avx2_nibble_tiles[rows - 1](&walk, a_row(p, row) + first * NARROW_STEP_BYTES, p->a_bytes, steps, &job);
+        }
+    }
+}
+
 INLINE void multiply_narrow(int32_t format, bool with_zeros, const iop_code_product *p) {
+    if (p->rows > 2 * NARROW_TILE_ROWS) {
+        multiply_spread(format, with_zeros, p);
+        return;
+    }
     code_walk walk = start_walk(format, p, NARROW_TILE_ROWS);
     for (int64_t row = 0; row < p->rows; row += NARROW_TILE_ROWS) {
         switch (p->rows - row) {

@@ -20,6 +20,18 @@
 #define SPANS_COUNT 28
 #define SCALES_F16 2 /* f32 is below it, and bf16 above */
 
+/* Offsets in an iop_narrow_step, a spread_step and a nibble_job. */
+#define NARROW_SCALE 32
+#define NARROW_SUM 36
+#define NARROW_OFFSETS 40
+#define NARROW_STEP_BYTES 44
+#define SPREAD_SCALES 512
+#define SPREAD_ZEROS 576
+#define SPREAD_STEP_BYTES 640
+#define NIBBLE_C 0
+#define NIBBLE_C_BYTES 8
+#define NIBBLE_HAS_ZEROS 16
+
 #ifndef __ASSEMBLER__
 #include "avx2/vectors.h"
 #include "templates/code_walk.h"
@@ -54,6 +66,27 @@ extern wide_tile_fn *const iop_avx2_split_tiles[SPLIT_TILE_ROWS];
 /* Split tiles that share the work of making b. A leading one leaves it after the sums of SPLIT_TILE_ROWS rows, where
  * the following ones read it. They prefetch two planes and one. */
 extern wide_tile_fn *const iop_avx2_leading_tiles[SPLIT_TILE_ROWS], *const iop_avx2_following_tiles[SPLIT_TILE_ROWS];
+
+/* A step of a 4-bit panel, with a byte for each code. */
+typedef struct spread_step {
+    __m256i quads[IOP_STEP_DEPTH / 4][2];
+    twin scales;
+    twin negated_zeros;
+} spread_step;
+
+typedef struct nibble_job {
+    float *c;
+    int64_t c_bytes;
+    int64_t has_zeros;
+} nibble_job;
+
+_Static_assert(offsetof(iop_narrow_step, sum) == NARROW_SUM && offsetof(iop_narrow_step, offsets) == NARROW_OFFSETS &&
+                   sizeof(iop_narrow_step) == NARROW_STEP_BYTES && sizeof(spread_step) == SPREAD_STEP_BYTES,
+               "a step has changed");
+
+/* Adds `steps` of iop_narrow_step times spread_step, which are the walk's codes, to c. It prefetches two planes. */
+typedef void nibble_tile_fn(code_walk *walk, const void *a, int64_t a_bytes, int64_t steps, const nibble_job *job);
+extern nibble_tile_fn *const iop_avx2_nibble_tiles[WIDE_TILE_ROWS];
 
 /* Keeps the compiler from regrouping a chain of sums, for which it would spill the terms. */
 #define PIN(vector) __asm__("" : "+x"(vector))

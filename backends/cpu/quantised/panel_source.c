@@ -74,9 +74,15 @@ static void prefetch_bytes(const char *first, int64_t bytes) {
     __builtin_prefetch(first + bytes - 1);
 }
 
-void iop_prefetch_scales(const iop_panel_source *source, int64_t row, int64_t step, int64_t steps) {
-    const iop_code_panel panel = iop_packed_code_panel(source->weight, &source->layout, source->matrix, row, step);
+void iop_prefetch_groups(const iop_code_panel *from, int64_t groups_on, int64_t steps) {
+    iop_code_panel panel = *from;
+    iop_skip_groups(&panel, groups_on);
     const int64_t entries = count_groups(&panel, steps) * IOP_PANEL_COLUMNS;
     prefetch_bytes(panel.scales, entries * iop_element_bytes(panel.scale_dtype));
     if (panel.zeros) prefetch_bytes((const char *)panel.zeros, entries);
+}
+
+void iop_prefetch_scales(const iop_panel_source *source, int64_t row, int64_t step, int64_t steps) {
+    const iop_code_panel panel = iop_packed_code_panel(source->weight, &source->layout, source->matrix, row, step);
+    iop_prefetch_groups(&panel, 0, steps);
 }

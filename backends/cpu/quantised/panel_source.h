@@ -28,4 +28,7 @@ iop_code_panel iop_panel_at(iop_panel_source *source, int64_t row, int64_t step,
 /* Of a packed weight: the scales and zeros of that panel, which lie apart from its codes. */
 void iop_prefetch_scales(const iop_panel_source *source, int64_t row, int64_t step, int64_t steps);
 
+/* The same for the panel that lies this many groups on. */
+void iop_prefetch_groups(const iop_code_panel *from, int64_t groups_on, int64_t steps);
+
 #endif

@@ -174,6 +174,10 @@ static void multiply_slice(const slice *s) {
         }
         product.next_panel_bytes = column + IOP_PANEL_COLUMNS < block->columns ? source.layout.panel_bytes : 0;
         product.c = s->scratch->sums + column;
+        /* The kernels prefetch scales that follow their own, which a part of the depth does not. */
+        if (product.next_panel_bytes && source.layout.groups > 1 &&
+            depth_of(s, s->first, s->steps) < block->weight->columns)
+            iop_prefetch_groups(&product.b, source.layout.groups, s->steps);
         if (column == 0) multiply = prepare_x(s, &product);
         if (s->route == DECODED)
             multiply_decoded(s, column, &product.b, product.next_panel_bytes);
