@@ -4,6 +4,7 @@
 #define WORTHWHILE_TASK_BYTES (16 * IOP_LEAST_TASK_BYTES) /* enough for memory to reach its speed */
 #define MOST_UNEVENNESS 1.05                              /* the largest thread's columns over the mean */
 #define TAIL_FRACTION 16                                  /* of a thread's share, at most, in one block of a tail */
+#define QUARTERS 4
 
 int64_t iop_batch_size(int64_t rows, int64_t row_size, int64_t most, int64_t least_rows) {
     const double size = (double)row_size;
@@ -89,6 +90,29 @@ static int64_t block_rows_for(const iop_call *call, const iop_product_plan *p) {
     return rows;
 }
 
+/* Each block prepares x anew, so wide ones are cheaper; but a thread that ends early idles for half of one. So where
+ * there are several rounds, the blocks are wide, and the last round's are cut into a half and two quarters. */
+static void taper(iop_product_plan *p, int64_t threads) {
+    const int64_t columns = p->weight->rows;
+    const int64_t blocks = iop_round_up(iop_max(iop_ceil_div(columns, IOP_GEMM_MAX_COLUMNS), 2 * threads), threads);
+    if (threads == 1 || p->tasks != p->column_blocks || iop_takes_engine(p->method) ||
+        p->column_blocks < QUARTERS * threads || columns < QUARTERS * blocks * IOP_COLUMN_UNIT)
+        return;
+    p->column_blocks = blocks;
+    p->tasks = blocks + 2 * threads;
+}
+
+static iop_span tapered_block(const iop_product_plan *plan, int64_t task) {
+    const int64_t round = (plan->tasks - plan->column_blocks) / 2, whole = plan->column_blocks - round;
+    const int64_t halves = iop_min(iop_max(task - whole, 0), round);
+    const int64_t first = task + 3 * iop_min(task, whole) + halves; /* in quarters */
+    const int64_t last = first + (task < whole ? 3 : task < whole + round);
+    const int64_t columns = plan->weight->rows, quarters = QUARTERS * plan->column_blocks;
+    const iop_span from = iop_column_block(columns, IOP_COLUMN_UNIT, quarters, first);
+    const iop_span to = iop_column_block(columns, IOP_COLUMN_UNIT, quarters, last);
+    return (iop_span){from.first, to.first + to.count - from.first};
+}
+
 iop_product_plan iop_plan_product(const iop_call *call, const iop_weight *weight, iop_gemm_method method,
                                   int64_t rows) {
     iop_product_plan p = {.weight = weight, .method = method, .rows = rows};
@@ -102,6 +126,8 @@ iop_product_plan iop_plan_product(const iop_call *call, const iop_weight *weight
     if (iop_can_cut_in_panels(&p) && are_units_uneven(weight->rows, threads)) {
         p = iop_cut_in_panels(call, &p, (iop_span){0, weight->rows}, NULL);
         cut_tail_rows(&p, threads);
+    } else {
+        taper(&p, threads);
     }
     return p;
 }
@@ -126,6 +152,9 @@ iop_gemm_block iop_product_block(const iop_product_plan *plan, int64_t task, iop
     int64_t matrix = 0;
     if (iop_is_cut_in_panels(plan)) {
         columns = panel_block(plan, task, rows);
+    } else if (plan->tasks > plan->weight->matrices * plan->column_blocks * plan->row_blocks) {
+        columns = tapered_block(plan, task);
+        *rows = (iop_span){0, plan->rows};
     } else {
         const int64_t first_row = task % plan->row_blocks * plan->block_rows, rest = task / plan->row_blocks;
         columns =

@@ -2,17 +2,17 @@
 #include "avx2/rounding.h"
 
 /* Magnitudes are compared as integers, where NaN is the largest. */
-INLINE iop_rounding rounding_of(int64_t steps, const float *x) {
+INLINE __m256i largest_lanes(int64_t steps, const float *x) {
     __m256i largest = _mm256_setzero_si256();
     for (int64_t step = 0; step < steps; step++) {
         UNROLL for (int64_t i = 0; i < IOP_STEP_DEPTH; i += LANES) largest =
             _mm256_max_epi32(largest, _mm256_castps_si256(magnitude(_mm256_loadu_ps(x + step * IOP_STEP_DEPTH + i))));
     }
-    return rounding_for_lanes(largest);
+    return largest;
 }
 
 void iop_uk_round_wide_avx2(int64_t steps, const float *x, iop_wide_step *to) {
-    const iop_rounding rounding = rounding_of(steps, x);
+    const iop_rounding rounding = rounding_for_lanes(largest_lanes(steps, x));
     for (int64_t step = 0; step < steps; step++, x += IOP_STEP_DEPTH, to++) {
         UNROLL for (int64_t i = 0; i < IOP_STEP_DEPTH; i += 2 * LANES) _mm256_storeu_si256(
             (void *)(to->codes + i),
@@ -21,36 +21,79 @@ void iop_uk_round_wide_avx2(int64_t steps, const float *x, iop_wide_step *to) {
     }
 }
 
-INLINE void round_narrow_step(__m128i negated_offset, const float *x, iop_rounding rounding, iop_narrow_step *to) {
-    const __m256i fours = _mm256_packs_epi16(round_16(load_some(IOP_F32, x, 2 * LANES), rounding),
-                                             round_16(load_some(IOP_F32, x + 2 * LANES, 2 * LANES), rounding));
-    const __m128i first = _mm256_castsi256_si128(fours), second = _mm256_extracti128_si256(fours, 1);
-    const __m128i even_first = _mm_setr_epi8(0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15);
-    const __m128i low = _mm_shuffle_epi8(_mm_unpacklo_epi32(first, second), even_first);
-    const __m128i high = _mm_shuffle_epi8(_mm_unpackhi_epi32(first, second), even_first);
-    _mm_storeu_si128((void *)to->codes, low);
-    _mm_storeu_si128((void *)(to->codes + 2 * LANES), high);
-    __m128i sums = _mm_add_epi16(_mm_maddubs_epi16(_mm_set1_epi8(1), low), _mm_maddubs_epi16(_mm_set1_epi8(1), high));
-    sums = _mm_add_epi16(sums, _mm_shuffle_epi32(sums, 0x4e));
-    sums = _mm_add_epi16(sums, _mm_shuffle_epi32(sums, 0xb1));
-    const int32_t offsets = _mm_cvtsi128_si32(_mm_mullo_epi16(sums, negated_offset));
-    memcpy(to->offsets, &offsets, sizeof offsets);
-    to->sum = _mm_cvtss_f32(_mm_cvtepi32_ps(_mm_madd_epi16(sums, _mm_set1_epi16(1))));
-    to->scale = rounding.scale;
+INLINE __m256i combine(bool largest, __m256i a, __m256i b) {
+    return largest ? _mm256_max_epi32(a, b) : _mm256_add_epi16(a, b);
 }
 
-/* Finding a rounding is a long chain, so several are found before any is used. */
-void iop_uk_round_narrow_avx2(int32_t format, int64_t steps, const float *x, iop_narrow_step *to) {
-    enum { AT_ONCE = 16 };
-    const __m128i negated_offset = _mm_set1_epi16((int16_t)-iop_nibble_offset(format));
-    for (int64_t first = 0; first < steps; first += AT_ONCE) {
-        iop_rounding roundings[AT_ONCE];
-        const int64_t count = iop_min(AT_ONCE, steps - first);
-        for (int64_t i = 0; i < count; i++)
-            roundings[i] = rounding_of(1, x + (first + i) * IOP_STEP_DEPTH);
-        for (int64_t i = 0; i < count; i++)
-            round_narrow_step(negated_offset, x + (first + i) * IOP_STEP_DEPTH, roundings[i], to + first + i);
+/* Lane i is the largest lane of v[i], or else the sum of its lanes, in two halves of 16 bits. */
+INLINE __m256i reduce_each(bool largest, const __m256i v[LANES]) {
+    __m256i twos[4], fours[2];
+    UNROLL for (int64_t i = 0; i < 4; i++) twos[i] =
+        combine(largest, _mm256_unpacklo_epi32(v[2 * i], v[2 * i + 1]), _mm256_unpackhi_epi32(v[2 * i], v[2 * i + 1]));
+    UNROLL for (int64_t i = 0; i < 2; i++) fours[i] =
+        combine(largest, _mm256_unpacklo_epi64(twos[2 * i], twos[2 * i + 1]),
+                _mm256_unpackhi_epi64(twos[2 * i], twos[2 * i + 1]));
+    return combine(largest, _mm256_permute2x128_si256(fours[0], fours[1], 0x20),
+                   _mm256_permute2x128_si256(fours[0], fours[1], 0x31));
+}
+
+typedef struct roundings {
+    float boosts[LANES];
+    float inverses[LANES];
+    float scales[LANES];
+} roundings;
+
+/* iop_rounding_for each lane. */
+INLINE void find_roundings(__m256 largest, roundings *to) {
+    const __m256 usual = _mm256_and_ps(_mm256_cmp_ps(largest, splat(0x1p-100f), _CMP_GE_OQ),
+                                       _mm256_cmp_ps(largest, splat(INFINITY), _CMP_LT_OQ));
+    _mm256_storeu_ps(to->boosts, splat(1));
+    _mm256_storeu_ps(to->inverses, _mm256_div_ps(splat(IOP_I8_MAX), _mm256_blendv_ps(splat(1), largest, usual)));
+    _mm256_storeu_ps(to->scales, _mm256_div_ps(largest, splat(IOP_I8_MAX)));
+    for (int others = _mm256_movemask_ps(usual) ^ 0xff; others; others &= others - 1) {
+        const int i = __builtin_ctz((unsigned)others);
+        const iop_rounding rounding = iop_rounding_for(largest[i]);
+        to->boosts[i] = rounding.boost;
+        to->inverses[i] = rounding.inverse;
+        to->scales[i] = rounding.scale;
     }
+}
+
+/* Returns the sums of the codes' pairs. */
+INLINE __m256i round_narrow_step(const float *x, iop_rounding rounding, int8_t *to) {
+    const __m256i fours = _mm256_packs_epi16(round_16(load_some(IOP_F32, x, 2 * LANES), rounding),
+                                             round_16(load_some(IOP_F32, x + 2 * LANES, 2 * LANES), rounding));
+    const __m256i in_order = _mm256_permutevar8x32_epi32(fours, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    const __m128i even_first = _mm_setr_epi8(0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15);
+    const __m256i codes = _mm256_shuffle_epi8(in_order, _mm256_set_m128i(even_first, even_first));
+    _mm256_storeu_si256((void *)to, codes);
+    return _mm256_maddubs_epi16(_mm256_set1_epi8(1), codes);
+}
+
+/* A lane for each of several steps shares out the reductions and the divisions. */
+INLINE void round_narrow_steps(int16_t offset, int64_t steps, const float *x, iop_narrow_step *to) {
+    __m256i each[LANES];
+    UNROLL for (int64_t i = 0; i < LANES; i++) each[i] =
+        i < steps ? largest_lanes(1, x + i * IOP_STEP_DEPTH) : _mm256_castps_si256(splat(1));
+    roundings r;
+    find_roundings(_mm256_castsi256_ps(reduce_each(true, each)), &r);
+    for (int64_t i = 0; i < steps; i++)
+        each[i] = round_narrow_step(x + i * IOP_STEP_DEPTH, (iop_rounding){r.boosts[i], r.inverses[i], 0}, to[i].codes);
+    const __m256i halves = reduce_each(false, each);
+    const __m256 sums = _mm256_cvtepi32_ps(_mm256_madd_epi16(halves, _mm256_set1_epi16(1)));
+    int16_t offsets[LANES][2];
+    _mm256_storeu_si256((void *)offsets, _mm256_mullo_epi16(halves, _mm256_set1_epi16((int16_t)-offset)));
+    for (int64_t i = 0; i < steps; i++) {
+        to[i].scale = r.scales[i];
+        to[i].sum = sums[i];
+        memcpy(to[i].offsets, offsets[i], sizeof offsets[i]);
+    }
+}
+
+void iop_uk_round_narrow_avx2(int32_t format, int64_t steps, const float *x, iop_narrow_step *to) {
+    for (int64_t first = 0; first < steps; first += LANES)
+        round_narrow_steps(iop_nibble_offset(format), iop_min(LANES, steps - first), x + first * IOP_STEP_DEPTH,
+                           to + first);
 }
 
 /* Transposes a square of words in each half of the vectors, by interleaving their two halves over and over. */

@@ -231,6 +231,28 @@ static void rounding_does_not_depend_on_other_rows(const test_env *env) {
     iop_context_destroy(ctx);
 }
 
+/* Enough work for several rounds of blocks, the last of which are cut finer. */
+static void threads_cover_a_wide_weight_alike(const test_env *env) {
+    rng r = {1};
+    iop_context *alone = context_like(env, (iop_context_options){.threads = 1});
+    for (int32_t threads = 2; threads <= 3; threads++) {
+        weight w = {.format = IOP_FORMAT_INT4, .depth = 640, .block = {1, 96}};
+        const iop_weight_part part = add_part(&w, random_int(&r, 2000, 2400), (const int64_t[]){0, 0}, IOP_F16, true);
+        fill_part(&r, w.format, &part);
+        const iop_tensor x = take_tensor(&w, IOP_F32, 15, w.depth);
+        for (int64_t i = 0; i < count_of(&x); i++)
+            iop_set_float(&x, i, random_bell(&r));
+        iop_context *shared = context_like(env, (iop_context_options){.threads = threads});
+        float *expected = multiply_tensor(alone, &w, ROUNDED, x), *found = multiply_tensor(shared, &w, ROUNDED, x);
+        expect_values(found, expected, x.shape[0] * w.rows, 0);
+        free(expected);
+        free(found);
+        iop_context_destroy(shared);
+        free_weight(&w);
+    }
+    iop_context_destroy(alone);
+}
+
 static void expect_unpacked(iop_context *ctx, const weight *w, const iop_tensor *handle) {
     weight copy = {.format = w->format, .depth = w->depth, .block = {w->block[0], w->block[1]}};
     for (int64_t i = 0; i < w->part_count; i++) {
@@ -400,6 +422,7 @@ int main(int argc, char **argv) {
     ADD_TEST_FOR_EACH(zero_tiny_huge_and_nan_rows_keep_to_themselves, ON_CPU_LEVELS, formats);
     ADD_TEST(pairs_at_the_limit_of_16_bits_are_exact, ON_CPU_LEVELS);
     ADD_TEST(rounding_does_not_depend_on_other_rows, ON_CPU_LEVELS);
+    ADD_TEST(threads_cover_a_wide_weight_alike, ON_CPU_LEVELS);
     ADD_TEST(one_fp8_nan_spoils_only_its_column, ON_CPU_LEVELS);
     ADD_TEST(every_mxfp4_scale_is_read, ON_CPU_LEVELS);
     return suite_run(argc, argv);
