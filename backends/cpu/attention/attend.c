@@ -52,6 +52,7 @@ static void load_queries(const iop_step *step, float *queries) {
     const double scale = plan->a->scale * M_LOG2E * iop_operand_factor(method->key_dtype);
     for (int64_t row = 0; row < iop_unit_rows(step->unit); row++) {
         const iop_row_place place = iop_place_of_row(plan, step->unit, row);
+        iop_prefetch_later_row(plan, step->unit, &plan->a->q, row);
         float *to = method->woven ? (float *)step->scratch.keys : queries + row * plan->query_stride;
         if (plan->latent) load_scaled(plan->k, &plan->latent->q_rope, place, scale, to + plan->keys.size);
         load_scaled(plan->k, &plan->a->q, place, iop_key_factor(plan, place, scale), to);

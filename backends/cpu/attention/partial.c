@@ -51,6 +51,7 @@ void iop_store_results(const iop_attention_plan *plan, const iop_unit *unit, int
     const iop_attention_args *a = plan->a;
     for (int64_t row = 0; row < rows; row++) {
         const iop_row_place place = iop_place_of_row(plan, unit, first_row + row);
+        iop_prefetch_later_row(plan, unit, &a->out, first_row + row);
         iop_row_softmax softmax = *iop_softmax_of(plan, partial, row);
         float factor = 1;
         if (iop_present(&a->sinks)) {
