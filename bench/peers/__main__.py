@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import hashlib
 import itertools
 import os
 import platform
@@ -105,12 +106,19 @@ def is_done(run: Run, workload: Workload, threads: int, sides: list[Side]) -> bo
     return bool(row and not row.faults and not any(side.name in row.not_asked for side in sides))
 
 
+def source_digest(side: Side) -> str:
+    module = ROOT / "bench" / side.module.replace(".", "/")
+    files = sorted(module.glob("*.py")) or [module.with_suffix(".py")]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
+
+
 def measure_all(rows: list[tuple[Workload, int]], options: argparse.Namespace, run: Run) -> None:
     places = Places(Path(os.environ["INFEROP_PEERS"]).resolve(), Path(os.environ["INFEROP_BUILD"]).resolve())
-    slow = SlowVariants(places.peers / "slow-variants", run.versions, options.rescreen)
     with contextlib.ExitStack() as stack:
         sides = [side for side in chosen_sides(options) if any(side.runs(workload) for workload, _ in rows)]
         remotes = start_sides(sides, places, options.out, run, stack)
+        editions = {r.side.name: f"{run.versions[r.side.name]} {source_digest(r.side)}" for r in remotes}
+        slow = SlowVariants(places.peers / "slow-variants", editions, options.rescreen)
         for _, alike in itertools.groupby(rows, lambda row: weights_of(row[0])):
             for workload, threads in alike:
                 present = [remote for remote in remotes if remote.side.runs(workload)]

@@ -12,7 +12,7 @@ CLOSE = 1.3  # times another's time
 DISTANT = 1.7
 HOPELESS = 2.5
 MOST_CONTENDERS = 2  # of a side
-ROUNDS, SLOW_ROUNDS, SLOW_SECONDS = 7, 3, 0.08
+ROUNDS, FEW_ROUNDS, SLOW_SECONDS = 7, 3, 0.08
 
 
 def is_behind(attempt: Attempt, row: Row, margin: float) -> bool:
@@ -27,6 +27,7 @@ class SlowVariants:
     """The variants that were far behind in an earlier run, some of which take seconds to build or to call."""
 
     def __init__(self, folder: Path, versions: dict[str, str], forget: bool) -> None:
+        """What is known of a side holds only for its entry in `versions`."""
         self.folder, self.versions, self.forget = folder, versions, forget
 
     def known(self, side: str, row: Row) -> set[str]:
@@ -97,9 +98,11 @@ def screen_side(remote: Remote, workload: Workload, row: Row, known_slow: set[st
 
 
 def needs_another_round(attempt: Attempt, row: Row) -> bool:
-    margin = CLOSE if attempt.screened > SLOW_SECONDS else DISTANT
-    best = row.best_of(attempt.side) or attempt
-    return not (attempt.failure or is_behind(attempt, row, margin) or is_behind(best, row, DISTANT))
+    if attempt.failure:
+        return False
+    if attempt.screened <= SLOW_SECONDS:
+        return len(attempt.rounds) < FEW_ROUNDS or not is_behind(attempt, row, DISTANT)
+    return not (is_behind(attempt, row, CLOSE) or is_behind(row.best_of(attempt.side) or attempt, row, DISTANT))
 
 
 def time_in_turn(row: Row, contenders: list[tuple[Remote, Attempt]], rounds: int) -> None:
@@ -126,7 +129,7 @@ def measure(workload: Workload, threads: int, remotes: list[Remote], slow: SlowV
         for attempt in screen_side(remote, workload, row, slow.known(remote.side.name, row))
     ]
     if rounds is None:
-        rounds = SLOW_ROUNDS if row.ours and row.ours.seconds > SLOW_SECONDS else ROUNDS
+        rounds = FEW_ROUNDS if row.ours and row.ours.seconds > SLOW_SECONDS else ROUNDS
     time_in_turn(row, contenders, rounds)
     for remote in remotes if rounds else []:
         slow.remember(remote.side.name, row)

@@ -19,7 +19,10 @@ from .interface import Job, Places, Runner, Unavailable, Variants, Workload
 
 SAMPLE_SECONDS = 0.0005
 ROUND_SECONDS = 0.015
-SLOW_CALL_SECONDS = 0.15  # beyond this, a call's first run is as good as a later one for screening
+SLOW_CALL_SECONDS = 0.15  # a call that takes longer is screened by its first run
+MOST_DISCARDED_SECONDS = 0.4  # in a round
+GROWTH_BYTES = 1 << 20
+SPARE_BYTES = 3 << 29  # that a side may hold on to between rows, since fresh pages are slow to get
 PR_SET_PDEATHSIG = 1
 libc = ctypes.CDLL(None)
 
@@ -53,6 +56,11 @@ def pinned(threads: int) -> Iterator[None]:
         set_affinities(allowed, allowed)
 
 
+def resident_bytes() -> int:
+    with open("/proc/self/statm") as sizes:
+        return int(sizes.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
 def seconds_for(runner: Runner, calls: int) -> float:
     start = time.perf_counter()
     own = runner.run(calls)
@@ -63,9 +71,14 @@ def time_round(runner: Runner, roughly: float) -> float:
     """The median of a few samples. Before them, a short call wakes its threads and refills the caches."""
     if roughly < ROUND_SECONDS:
         roughly = seconds_for(runner, max(1, int(SAMPLE_SECONDS / roughly)))
-    calls, samples = int(SAMPLE_SECONDS / roughly) + 1, list[float]()
+    calls, samples, discarded = int(SAMPLE_SECONDS / roughly) + 1, list[float](), 0.0
     while sum(samples) * calls < ROUND_SECONDS:
-        samples.append(seconds_for(runner, calls))
+        before, seconds = resident_bytes(), seconds_for(runner, calls)
+        # A heap can take dozens of calls to stop growing, and its page faults are not the steady cost of a call.
+        if resident_bytes() - before > GROWTH_BYTES and discarded < MOST_DISCARDED_SECONDS:
+            discarded += seconds * calls
+        else:
+            samples.append(seconds)
     return statistics.median(samples)
 
 
@@ -97,7 +110,9 @@ class Worker:
         seconds = time.perf_counter() - start
         error = reference.error(w, results, reference.expected(w, self.places))
         if seconds < SLOW_CALL_SECONDS or runner.starts_program or runner.compiles:
-            seconds = self.time(variant, ROUND_SECONDS / 2)
+            seconds = self.time(variant, ROUND_SECONDS)
+        if seconds < 2 * ROUND_SECONDS:
+            seconds = min(seconds, self.time(variant, seconds))
         found = {"error": error, "seconds": seconds, "bits": runner.bits}
         return found | {"copies": self.job.copies, "tolerance": reference.tolerance(w)}
 
@@ -123,7 +138,8 @@ class Worker:
         self.builders = {}
         self.shelf.clear()
         gc.collect()
-        libc.malloc_trim(0)
+        if resident_bytes() > SPARE_BYTES:
+            libc.malloc_trim(0)
 
 
 def answer(worker: Worker, method: str, arguments: tuple[Any, ...]) -> tuple[str, Any]:

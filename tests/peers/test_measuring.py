@@ -36,17 +36,16 @@ class Measuring(unittest.TestCase):
     def measure(self, threads=2, version="1", forget=False, **peers):
         self.log.clear()
         sides = [Scripted(name, self.log, **variants) for name, variants in ({"inferop": {"ours": 1}} | peers).items()]
-        return measure(
-            Workload("w", "linear"), threads, sides, SlowVariants(self.folder, dict.fromkeys(peers, version), forget), 3
-        )
+        slow = SlowVariants(self.folder, dict.fromkeys(peers, version), forget)
+        return measure(Workload("w", "linear"), threads, sides, slow, 4)
 
     def asked(self, method):
         return [entry[2] for entry in self.log if entry[0] == method]
 
-    def test_contenders_take_turns_and_a_distant_peer_gets_one_round(self):
-        row = self.measure(a={"slow": 3, "best": 2, "close": 2.1}, b={"far": 9, "further": 10})
-        turn = ["ours", "best", "close"]
-        self.assertEqual(self.asked("time"), [*turn, "far", *reversed(turn), *turn])
+    def test_contenders_take_turns_and_a_distant_peer_gets_fewer_rounds(self):
+        row = self.measure(a={"slow": 3, "best": 2, "close": 2.1}, b={"far": 9}, c={"long": 90, "longer": 99})
+        turn = ["ours", "best", "close", "far"]
+        self.assertEqual(self.asked("time"), [*turn, "long", *reversed(turn), *turn, *reversed(turn[:-1])])
         self.assertEqual((row.ratio, row.share), (2, 0.5))
 
     def test_peers_rotate_through_as_many_copies_as_we_do(self):

@@ -48,13 +48,16 @@ def eager_and_compiled(job: Job, build: Callable[[Job, Any, Wrap], Runner], comp
 def rotating(
     function: Function, copies: Sequence[Sequence[Any]], named: Callable[[Any], dict[str, Tensor]], bits: float = 0
 ) -> Runner:
-    """Calls `function` on each copy of its arguments in turn; `named` makes the results of what it returns."""
+    """Calls `function` on each copy of its arguments in turn; `named` makes the results of what it returns.
+    With `bits`, weights or a cache are what rotates, and the outputs do not."""
     turns = itertools.cycle(enumerate(copies))
-    outputs: list[Any] = [None] * len(copies)  # kept, or every call would write to the block that the last one freed
+    # Kept, or every call would write to the block that the last one freed.
+    outputs: list[Any] = [None] * (1 if bits else len(copies))
 
     def run(count: int) -> None:
         for index, arguments in itertools.islice(turns, count):
-            outputs[index] = function(*arguments)
+            outputs[index % len(outputs)] = None
+            outputs[index % len(outputs)] = function(*arguments)
 
     def result() -> dict[str, Array]:
         run(1)
