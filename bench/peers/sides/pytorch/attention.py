@@ -11,7 +11,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from ... import inputs
 from ...interface import Job, Runner, Variants, Workload
-from .common import TYPES, Function, Tensor, as_out, compiled, rotating, suits, tensor
+from .common import TYPES, Function, Tensor, as_out, compiled, has_instructions_for, rotating, tensor
 
 QUERY_BLOCK = 128
 
@@ -97,10 +97,11 @@ def variants(job: Job) -> Variants:
     w, found = job.workload, {}
     is_decode = w.rows == w.sequences
     for name, dtype in TYPES.items():
-        if not suits(dtype, w.rows):
-            continue
+        if has_instructions_for(dtype):
+            found[f"two products {name}"] = partial(in_blocks, job, dtype, two_products)
+        elif dtype == torch.float16:
+            continue  # unlike bf16, it then takes SDPA several times as long as f32
         found[f"SDPA {name}"] = partial(in_blocks, job, dtype, fused)
-        found[f"two products {name}"] = partial(in_blocks, job, dtype, two_products)
         if w.tokens == w.context and not w.window:
             found[f"causal SDPA {name}"] = partial(with_caches, job, dtype, whole_prompt)
     if is_decode:

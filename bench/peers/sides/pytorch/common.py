@@ -20,9 +20,9 @@ def tensor(array: Array, dtype: Any = None) -> Tensor:
     return source.to(wanted, copy=True, memory_format=torch.contiguous_format)
 
 
-def suits(dtype: Any, rows: int) -> bool:
-    """Without instructions for them, 16-bit products of many rows take several times as long as f32 ones."""
-    if dtype == torch.float32 or rows <= 16:
+def has_instructions_for(dtype: Any) -> bool:
+    """Without them, 16-bit products of many rows take several times as long as f32 ones."""
+    if dtype == torch.float32:
         return True
     mkldnn = torch.ops.mkldnn
     return bool(mkldnn._is_mkldnn_bf16_supported() if dtype == torch.bfloat16 else mkldnn._is_mkldnn_fp16_supported())

@@ -10,7 +10,7 @@ import torch
 from ... import inputs
 from ...inputs import Matrix
 from ...interface import Job, Runner, Variants, Workload
-from .common import TYPES, Function, Tensor, Wrap, as_out, compiled, eager, rotating, suits, tensor
+from .common import TYPES, Function, Tensor, Wrap, as_out, compiled, eager, has_instructions_for, rotating, tensor
 from .rows import gated
 
 
@@ -79,7 +79,9 @@ def products_for(w: Workload) -> dict[str, Product]:
     if w.format == "dense":
         if "fbgemm" in torch.backends.quantized.supported_engines:
             found["fbgemm f16"] = Product(torch.float32, 16, fbgemm_f16)
-        found |= {name: Product(t, 8 * t.itemsize, partial(plain, t)) for name, t in TYPES.items() if suits(t, rows)}
+        for name, dtype in TYPES.items():
+            if rows <= 4 or has_instructions_for(dtype):
+                found[name] = Product(dtype, 8 * dtype.itemsize, partial(plain, dtype))
         if w.op == "linear" and torch.backends.mkl.is_available():
             found["MKL packed f32"] = Product(torch.float32, 32, partial(packed_by_mkl, rows))
     elif w.format == "int4":
