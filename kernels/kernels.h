@@ -49,6 +49,23 @@ typedef struct iop_rows {
 /* `bypass_cache` asks that `out` be written straight to memory. No other thread may read it before finish_bypass. */
 typedef void iop_finish_bypass_fn(void);
 
+/* out = act(y, x) with alpha `first` and limit `second`, or for IOP_BLEND first * x + second * y. The bits are those of
+ * widening, `activate` or `blend`, and narrowing. */
+#define IOP_BLEND (-1)
+#define IOP_COMBINE_STEP INT64_C(32)
+typedef struct iop_combination {
+    int32_t operation; /* or an iop_activation */
+    int32_t dtype;     /* of all three, a float type */
+    int64_t n;         /* a multiple of IOP_COMBINE_STEP */
+    const void *y;
+    const void *x;
+    void *out; /* may be either of those */
+    float first;
+    float second;
+    bool bypass_cache;
+} iop_combination;
+typedef void iop_combine_fn(const iop_combination *combination);
+
 /* All rows are of one type. */
 typedef struct iop_norm {
     int64_t rows;
@@ -156,6 +173,7 @@ typedef struct iop_kernels {
     iop_blend_fn *blend;
     iop_softcap_fn *softcap;
     iop_activate_fn *activate;
+    iop_combine_fn *combine; /* may be NULL */
     iop_rms_norm_fn *rms_norm;
     iop_rope_fn *rope;
     iop_finish_bypass_fn *finish_bypass;

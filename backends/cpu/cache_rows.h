@@ -12,4 +12,10 @@ iop_rows iop_cache_slot(const iop_tensor *cache, int64_t slot);
 void iop_store_slot(const iop_kernels *k, const iop_rows *rows, const iop_tensor *cache, const iop_tensor *scale,
                     int64_t slot, float *buffer);
 
+/* Rows of one float type. The rope kernel does it, with nothing to rotate, since it prefetches and can bypass. */
+static inline void iop_copy_float_rows(const iop_kernels *k, iop_rows from, iop_rows to, int64_t count, int64_t size,
+                                       bool bypass_cache) {
+    k->rope(&(iop_rotation){.heads = count, .size = size, .x = from, .out = to, .bypass_cache = bypass_cache});
+}
+
 #endif

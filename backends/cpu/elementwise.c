@@ -25,18 +25,50 @@ static void run_pieces(const iop_call *call, const iop_tensor *out, iop_range_fn
     iop_run_ranges(call, call->args, run, iop_row_count(out) * pieces_per_row(out), piece_bytes);
 }
 
+/* Two rows and a result, if all are of one type and the instruction set can take them in one pass. */
+typedef struct one_pass {
+    const iop_tensor *y, *x, *out;
+    iop_combination combination;
+    bool possible;
+} one_pass;
+
+static one_pass plan_one_pass(const iop_call *call, const iop_tensor *y, const iop_tensor *x, const iop_tensor *out,
+                              iop_combination combination) {
+    combination.dtype = out->dtype;
+    combination.bypass_cache = out->data != y->data && out->data != x->data && iop_should_bypass_cache(call, out);
+    return (one_pass){y, x, out, combination,
+                      iop_kernels_of(call)->combine && y->dtype == out->dtype && x->dtype == out->dtype};
+}
+
+/* Returns what is left of the piece. */
+static piece run_in_one_pass(const iop_kernels *k, const one_pass *pass, piece p) {
+    iop_combination c = pass->combination;
+    c.n = p.n - p.n % IOP_COMBINE_STEP;
+    if (!pass->possible || c.n == 0) return p;
+    c.y = iop_at(pass->y, offset_in(pass->y, p));
+    c.x = iop_at(pass->x, offset_in(pass->x, p));
+    c.out = iop_at(pass->out, offset_in(pass->out, p));
+    k->combine(&c);
+    return (piece){p.row, p.first + c.n, p.n - c.n};
+}
+
 static void activate_pieces(const iop_call *call, const void *job, int64_t first, int64_t end, int32_t worker) {
     (void)worker;
     const iop_gated_activation_args *a = job;
     const iop_kernels *k = iop_kernels_of(call);
+    const one_pass pass =
+        plan_one_pass(call, &a->gate, &a->up, &a->out,
+                      (iop_combination){a->activation, .first = (float)a->alpha, .second = (float)a->limit});
     for (int64_t index = first; index < end; index++) {
-        const piece p = piece_at(&a->out, index);
+        const piece p = run_in_one_pass(k, &pass, piece_at(&a->out, index));
+        if (p.n == 0) continue;
         _Alignas(64) float gate[IOP_PIECE], buffer[IOP_PIECE];
         k->widen(a->gate.dtype, p.n, iop_at(&a->gate, offset_in(&a->gate, p)), gate);
         const float *up = iop_floats_of(k, &a->up, offset_in(&a->up, p), p.n, buffer);
         k->activate(a->activation, (float)a->alpha, (float)a->limit, p.n, gate, up);
         k->narrow(a->out.dtype, p.n, gate, iop_at(&a->out, offset_in(&a->out, p)));
     }
+    if (pass.combination.bypass_cache) k->finish_bypass();
 }
 
 iop_status iop_cpu_gated_activation_query(const iop_call *call, iop_op_info *info) {
@@ -54,8 +86,12 @@ static void scale_add_pieces(const iop_call *call, const void *job, int64_t firs
     const iop_scale_add_args *a = job;
     const iop_kernels *k = iop_kernels_of(call);
     const float alpha = (float)a->alpha.value, beta = (float)a->beta.value;
+    one_pass pass =
+        plan_one_pass(call, &a->a, &a->b, &a->out, (iop_combination){IOP_BLEND, .first = beta, .second = alpha});
+    pass.possible &= a->softcap == 0;
     for (int64_t index = first; index < end; index++) {
-        const piece p = piece_at(&a->out, index);
+        const piece p = run_in_one_pass(k, &pass, piece_at(&a->out, index));
+        if (p.n == 0) continue;
         _Alignas(64) float sum[IOP_PIECE], buffer[IOP_PIECE];
         k->widen(a->a.dtype, p.n, iop_at(&a->a, offset_in(&a->a, p)), sum);
         if (iop_present(&a->b))
@@ -65,6 +101,7 @@ static void scale_add_pieces(const iop_call *call, const void *job, int64_t firs
         if (a->softcap != 0) k->softcap(p.n, (float)a->softcap, sum);
         k->narrow(a->out.dtype, p.n, sum, iop_at(&a->out, offset_in(&a->out, p)));
     }
+    if (pass.combination.bypass_cache) k->finish_bypass();
 }
 
 iop_status iop_cpu_scale_add_query(const iop_call *call, iop_op_info *info) {

@@ -12,6 +12,7 @@ iop_scale_fn iop_uk_scale_avx2;
 iop_blend_fn iop_uk_blend_avx2;
 iop_softcap_fn iop_uk_softcap_avx2;
 iop_activate_fn iop_uk_activate_avx2;
+iop_combine_fn iop_uk_combine_avx2;
 iop_rms_norm_fn iop_uk_rms_norm_avx2;
 iop_finish_bypass_fn iop_uk_finish_bypass_avx2;
 iop_rope_fn iop_uk_rope_avx2;

@@ -1,6 +1,6 @@
 #include "avx2/vectors.h"
 
-#include "templates/elementwise.h"
+#include "templates/combine.h"
 
 void iop_uk_scale_avx2(int64_t n, float factor, float *x) {
     update(SCALE, n, x, x, factor, 0);
@@ -20,6 +20,10 @@ void iop_uk_sigmoid_avx2(int64_t n, float *x) {
 
 void iop_uk_activate_avx2(int32_t activation, float alpha, float limit, int64_t n, float *gate, const float *up) {
     activate(activation, alpha, limit, n, gate, up);
+}
+
+void iop_uk_combine_avx2(const iop_combination *combination) {
+    WITH_FLOAT_TYPE(combination->dtype, combine, combination);
 }
 
 float iop_uk_max_magnitude_avx2(int64_t n, const float *x) {

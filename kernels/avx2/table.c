@@ -12,6 +12,7 @@ void iop_use_avx2(iop_kernels *k, uint32_t features) {
     k->blend = iop_uk_blend_avx2;
     k->softcap = iop_uk_softcap_avx2;
     k->activate = iop_uk_activate_avx2;
+    k->combine = iop_uk_combine_avx2;
     k->rms_norm = iop_uk_rms_norm_avx2;
     k->finish_bypass = iop_uk_finish_bypass_avx2;
     k->rope = iop_uk_rope_avx2;

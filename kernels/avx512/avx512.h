@@ -11,6 +11,7 @@ iop_scale_fn iop_uk_scale_avx512;
 iop_blend_fn iop_uk_blend_avx512;
 iop_softcap_fn iop_uk_softcap_avx512;
 iop_activate_fn iop_uk_activate_avx512;
+iop_combine_fn iop_uk_combine_avx512;
 iop_rms_norm_fn iop_uk_rms_norm_avx512;
 iop_rope_fn iop_uk_rope_avx512;
 iop_pack_panel_fn iop_uk_pack_panel_avx512;

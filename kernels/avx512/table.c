@@ -36,6 +36,7 @@ void iop_use_avx512(iop_kernels *k, uint32_t features) {
     k->blend = iop_uk_blend_avx512;
     k->softcap = iop_uk_softcap_avx512;
     k->activate = iop_uk_activate_avx512;
+    k->combine = iop_uk_combine_avx512;
     k->rms_norm = iop_uk_rms_norm_avx512;
     k->rope = iop_uk_rope_avx512;
     k->pack_panel = iop_uk_pack_panel_avx512;

@@ -11,6 +11,7 @@ iop_scale_fn iop_uk_scale_neon;
 iop_blend_fn iop_uk_blend_neon;
 iop_softcap_fn iop_uk_softcap_neon;
 iop_activate_fn iop_uk_activate_neon;
+iop_combine_fn iop_uk_combine_neon;
 iop_rms_norm_fn iop_uk_rms_norm_neon;
 iop_rope_fn iop_uk_rope_neon;
 iop_pack_panel_fn iop_uk_pack_panel_neon;

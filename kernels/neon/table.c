@@ -39,6 +39,7 @@ void iop_use_neon(iop_kernels *k, uint32_t features) {
     k->blend = iop_uk_blend_neon;
     k->softcap = iop_uk_softcap_neon;
     k->activate = iop_uk_activate_neon;
+    k->combine = iop_uk_combine_neon;
     k->rms_norm = iop_uk_rms_norm_neon;
     k->rope = iop_uk_rope_neon;
     k->pack_panel = iop_uk_pack_panel_neon;

@@ -17,3 +17,5 @@ endif()
 add_scaling_test(balance ${sampled_levels})
 add_scaling_test(growth)
 add_scaling_test(neighbours)
+
+inferop_add_test(one_pass SOURCES test_one_pass.c LIBRARIES test_support LABELS unit)

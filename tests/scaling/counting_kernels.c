@@ -37,6 +37,7 @@ COUNTER(copy_rows, count * bytes / 2, int64_t count, const void *const *rows, in
 COUNTER(scale, n, int64_t n, float factor, float *x)
 COUNTER(blend, n, int64_t n, float alpha, const float *x, float beta, float *y)
 COUNTER(activate, n, int32_t activation, float alpha, float limit, int64_t n, float *gate, const float *up)
+COUNTER(combine, combination->n, const iop_combination *combination)
 COUNTER(rms_norm, norm->rows * norm->length, const iop_norm *norm)
 COUNTER(rope, rotation->heads * rotation->size, const iop_rotation *rotation)
 COUNTER(finish_bypass, 0, void)
@@ -142,6 +143,7 @@ static void count_in_floats(iop_kernels *k) {
     k->scale = k->softcap = scale;
     k->blend = blend;
     k->activate = activate;
+    if (k->combine) k->combine = combine;
     k->rms_norm = rms_norm;
     k->rope = rope;
     k->finish_bypass = finish_bypass;
