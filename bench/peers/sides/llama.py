@@ -8,6 +8,7 @@ import time
 import weakref
 from collections.abc import Mapping
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,18 @@ class Session:
         self.vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
         self.cached = self.w.context - self.w.tokens
         if self.cached:
-            self.step(self.tokens[: self.cached])
+            self.fill(models.gguf(self.w, job.places).with_suffix(f".{self.cached}.{flash}.state"))
+
+    def fill(self, saved: Path) -> None:
+        """Running the context takes far longer than the row's timing, so later runs load the cache that it left."""
+        ids, count = (ctypes.c_int32 * 1)(), ctypes.c_size_t()  # the file lists no tokens
+        if saved.exists() and self.llama.llama_state_load_file(self.context, bytes(saved), ids, 0, ctypes.byref(count)):
+            return
+        self.step(self.tokens[: self.cached])
+        unfinished = saved.with_suffix(f".{os.getpid()}")
+        if self.llama.llama_state_save_file(self.context, bytes(unfinished), ids, 0):
+            unfinished.replace(saved)
+        unfinished.unlink(missing_ok=True)
 
     def step(self, tokens: list[int]) -> Array:
         ids = (ctypes.c_int32 * len(tokens))(*tokens)
