@@ -35,7 +35,9 @@ typedef struct one_pass {
 static one_pass plan_one_pass(const iop_call *call, const iop_tensor *y, const iop_tensor *x, const iop_tensor *out,
                               iop_combination combination) {
     combination.dtype = out->dtype;
-    combination.bypass_cache = out->data != y->data && out->data != x->data && iop_should_bypass_cache(call, out);
+    /* An activation waits on its arithmetic, and is a tenth slower past the caches. */
+    combination.bypass_cache = combination.operation == IOP_BLEND && out->data != y->data && out->data != x->data &&
+                               iop_should_bypass_cache(call, out);
     return (one_pass){y, x, out, combination,
                       iop_kernels_of(call)->combine && y->dtype == out->dtype && x->dtype == out->dtype};
 }
@@ -68,7 +70,6 @@ static void activate_pieces(const iop_call *call, const void *job, int64_t first
         k->activate(a->activation, (float)a->alpha, (float)a->limit, p.n, gate, up);
         k->narrow(a->out.dtype, p.n, gate, iop_at(&a->out, offset_in(&a->out, p)));
     }
-    if (pass.combination.bypass_cache) k->finish_bypass();
 }
 
 iop_status iop_cpu_gated_activation_query(const iop_call *call, iop_op_info *info) {

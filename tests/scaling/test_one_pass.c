@@ -17,10 +17,7 @@ static iop_tensor repeated_row(test_call *call) {
 static void build_large_call(test_call *call, const char *op) {
     const int32_t dtype = call->dtype;
     any_args *a = &call->args;
-    if (strcmp(op, "gated_activation") == 0) {
-        a->gated_activation.gate = repeated_row(call);
-        a->gated_activation.up = repeated_row(call);
-    } else if (strcmp(op, "scale_add") == 0) {
+    if (strcmp(op, "scale_add") == 0) {
         a->scale_add.a = repeated_row(call);
         a->scale_add.b = repeated_row(call);
     } else if (strcmp(op, "gather_rows") == 0) {
@@ -70,7 +67,7 @@ static void two_parts_merge(const test_env *env) {
 }
 
 int main(int argc, char **argv) {
-    static const char *const ops[] = {"gated_activation", "scale_add", "gather_rows", "cache_gather", NULL};
+    static const char *const ops[] = {"scale_add", "gather_rows", "cache_gather", NULL};
     ADD_TEST_FOR_EACH(bypassing_keeps_the_bits, ON_DEFAULT, ops);
     ADD_TEST(two_parts_merge, ON_CPU_LEVELS);
     return suite_run(argc, argv);
