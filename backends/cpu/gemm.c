@@ -55,10 +55,21 @@ static void widen_x(const iop_kernels *k, const iop_gemm_block *block, int64_t f
     const int64_t padded = iop_round_up(depth, IOP_DOT_DEPTH), stride = x_stride(depth),
                   offset = first * iop_element_bytes(block->x_dtype);
     for (int64_t row = 0; row < block->rows; row++, to += stride) {
+        iop_prefetch_x(block, row, first, depth);
         k->widen(block->x_dtype, depth, (const char *)block->x[row] + offset, to);
         memset(to + depth, 0, (size_t)(padded - depth) * sizeof *to);
         if (block->method == IOP_GEMM_STORED) k->reorder(block->weight->dtype, padded, to);
     }
+}
+
+/* If the rows are f32 at one stride and need no padding, that stride, else 0. Whole pages would share cache sets. */
+static int64_t stride_in_place(const iop_gemm_block *block) {
+    if (block->x_dtype != IOP_F32 || block->weight->columns % IOP_PAIR_DEPTH || block->rows == 1) return 0;
+    const intptr_t bytes = (intptr_t)block->x[1] - (intptr_t)block->x[0];
+    for (int64_t row = 2; row < block->rows; row++) {
+        if ((intptr_t)block->x[row] - (intptr_t)block->x[row - 1] != bytes) return 0;
+    }
+    return bytes > 0 && bytes % 2048 ? bytes / (intptr_t)sizeof(float) : 0;
 }
 
 static iop_product product_of(const iop_gemm_block *block, int64_t depth, const iop_gemm_scratch *scratch) {
@@ -114,11 +125,16 @@ static void multiply_in_strips(const iop_kernels *k, const iop_gemm_block *block
         even_block(block->weight->columns, deepest, k->pairs_bf16 ? IOP_PAIR_DEPTH : IOP_DOT_DEPTH);
     const int64_t most_columns =
         streaming ? IOP_GEMM_MAX_COLUMNS : IOP_STRIP_BYTES / (most_depth * tile_row_bytes) * tile_columns;
+    const int64_t stride = stride_in_place(block);
     const void *runs[IOP_GEMM_MAX_COLUMNS];
     for (iop_strip s = iop_strip_at(block, 0, 0, most_columns, most_depth), next; s.depth > 0; s = next) {
         next = iop_strip_at(block, s.column + s.columns, s.first, most_columns, most_depth);
-        if (s.column == 0) widen_x(k, block, s.first, s.depth, scratch->x);
+        if (s.column == 0 && !stride) widen_x(k, block, s.first, s.depth, scratch->x);
         iop_product product = product_of(block, s.depth, scratch);
+        if (stride) {
+            product.a = (const float *)block->x[0] + s.first;
+            product.a_stride = stride;
+        }
         product.columns = s.columns;
         product.c += s.column;
         product.accumulate = s.first > 0;

@@ -70,6 +70,13 @@ typedef struct iop_gemm_block {
     const int32_t *sum_bias;
 } iop_gemm_block;
 
+/* The hardware cannot guess where a block's next rows lie. */
+static inline void iop_prefetch_x(const iop_gemm_block *block, int64_t row, int64_t first, int64_t n) {
+    const int64_t bytes = iop_element_bytes(block->x_dtype);
+    for (int64_t byte = 0; row + 2 < block->rows && byte < n * bytes; byte += 64)
+        __builtin_prefetch((const char *)block->x[row + 2] + first * bytes + byte);
+}
+
 iop_engine_choice iop_choose_engine(const iop_cpu *cpu, const iop_weight *weight, iop_gemm_input x);
 
 /* The method that takes no engine, and so rounds nothing to bf16. */

@@ -160,9 +160,12 @@ typedef struct tile_memory {
     __m256i quads[IOP_INTEGER_SPAN_STEPS * IOP_STEP_DEPTH / 2];
 } tile_memory;
 
-/* Tiles that share b prefetch the next span's planes in turn, and after that their own a. */
-INLINE wide_tile_fn *share_b(int64_t tile, int64_t rows, uintptr_t next, const char *a, code_walk *walk) {
-    const int64_t plane = tile ? tile + 1 : 0;
+/* Tiles that share b prefetch the next span's planes in turn, and otherwise their own a. The leading one has enough to
+ * wait for, so it takes none if the others can. */
+INLINE wide_tile_fn *share_b(int64_t tile, int64_t rows, int64_t all_rows, uintptr_t next, const char *a,
+                             code_walk *walk) {
+    const bool spared = all_rows > IOP_PANEL_PLANES * SPLIT_TILE_ROWS;
+    const int64_t plane = tile ? tile + (spared ? -1 : 1) : spared ? IOP_PANEL_PLANES : 0;
     walk->ahead = plane < IOP_PANEL_PLANES ? next + (uintptr_t)(plane * walk->plane_bytes) : (uintptr_t)a;
     walk->ahead_step = plane < IOP_PANEL_PLANES ? iop_quarter_bytes(IOP_FORMAT_INT8) : 0;
     return (tile ? iop_avx2_following_tiles : iop_avx2_leading_tiles)[rows - 1];
@@ -178,8 +181,8 @@ INLINE void multiply_span(bool scaled, const iop_code_product *p, const iop_step
     for (int64_t first_row = 0, tile = 0, rows; first_row < p->rows; first_row += rows, tile++) {
         rows = next_tile_rows(p->rows - first_row, SPLIT_TILE_ROWS);
         const char *a = a_row(p, first_row) + span->first * WIDE_STEP_BYTES;
-        wide_tile_fn *run =
-            p->rows > 2 * SPLIT_TILE_ROWS ? share_b(tile, rows, next, a, walk) : iop_avx2_split_tiles[rows - 1];
+        wide_tile_fn *run = p->rows > 2 * SPLIT_TILE_ROWS ? share_b(tile, rows, p->rows, next, a, walk)
+                                                          : iop_avx2_split_tiles[rows - 1];
         walk->codes = codes;
         run(walk, a + sizeof(split_span), p->a_bytes, steps, memory.sums[0]);
         for (int64_t row = 0; row < rows; row++, a += p->a_bytes) {

@@ -29,6 +29,7 @@ void iop_use_avx2(iop_kernels *k, uint32_t features) {
 }
 
 void iop_use_avx2_quantised(iop_quantised_kernels *k, uint32_t features) {
+    (void)features;
     k->round_wide = iop_uk_round_wide_avx2;
     k->round_narrow = iop_uk_round_narrow_avx2;
     k->pack_codes = iop_uk_pack_codes_avx2;
@@ -37,7 +38,6 @@ void iop_use_avx2_quantised(iop_quantised_kernels *k, uint32_t features) {
     k->multiply_wide = iop_uk_multiply_wide_avx2;
     k->multiply_narrow = iop_uk_multiply_narrow_avx2;
     k->sum_wide = iop_uk_sum_wide_avx2;
-    if (features & (IOP_FEATURE_AVX_VNNI | IOP_FEATURE_AVX512)) return; /* whose multiply_wide is as fast */
     k->split_span = iop_uk_split_span_avx2;
     k->multiply_split = iop_uk_multiply_split_avx2;
     k->sum_split = iop_uk_sum_split_avx2;

@@ -58,6 +58,10 @@ static int64_t depth_of(const slice *s, int64_t step, int64_t steps) {
     return iop_min(steps * IOP_STEP_DEPTH, s->block->weight->columns - step * IOP_STEP_DEPTH);
 }
 
+static bool is_last(const slice *s) {
+    return (s->first + s->steps) * IOP_STEP_DEPTH >= s->block->weight->columns;
+}
+
 static void widen_steps(const slice *s, int64_t row, int64_t step, int64_t steps, float *to) {
     const iop_gemm_block *block = s->block;
     const int64_t n = depth_of(s, step, steps), offset = step * IOP_STEP_DEPTH * iop_element_bytes(block->x_dtype);
@@ -155,30 +159,37 @@ static void multiply_decoded(const slice *s, int64_t column, const iop_code_pane
                         (iop_upcoming){runs, count, s->steps * iop_quarter_bytes(panel->format)});
 }
 
+/* How far on the codes lie that follow this panel's: the next panel, or the first of the next slice. 0 if none do. */
+static int64_t bytes_to_next(const slice *s, const iop_code_layout *layout, int64_t column) {
+    const iop_weight *weight = s->block->weight;
+    if (column + IOP_PANEL_COLUMNS < s->block->columns) return layout->panel_bytes;
+    if (!weight->packed || s->route == DECODED || is_last(s)) return 0;
+    return s->steps * iop_quarter_bytes(weight->format) - column / IOP_PANEL_COLUMNS * layout->panel_bytes;
+}
+
 static void multiply_slice(const slice *s) {
     const iop_gemm_block *block = s->block;
-    iop_multiply_codes_fn *multiply = NULL;
     iop_panel_source source;
     iop_open_panels(&source, s->cpu, block->weight, block->matrix);
-    iop_code_product product = {.rows = block->rows,
+    iop_code_product product = {.b = iop_panel_at(&source, block->first_column, s->first, s->steps),
+                                .rows = block->rows,
                                 .steps = s->steps,
                                 .a = s->scratch->x,
                                 .a_bytes = s->x_bytes,
                                 .c_stride = IOP_GEMM_SUM_STRIDE};
+    iop_multiply_codes_fn *multiply = prepare_x(s, &product);
     for (int64_t column = 0; column < block->columns; column += IOP_PANEL_COLUMNS) {
-        if (product.next_panel_bytes) {
-            product.b.codes += product.next_panel_bytes;
+        if (column > 0 && block->weight->packed) {
+            product.b.codes += source.layout.panel_bytes;
             iop_skip_groups(&product.b, source.layout.groups);
-        } else {
+        } else if (column > 0) {
             product.b = iop_panel_at(&source, block->first_column + column, s->first, s->steps);
         }
-        product.next_panel_bytes = column + IOP_PANEL_COLUMNS < block->columns ? source.layout.panel_bytes : 0;
+        product.next_panel_bytes = bytes_to_next(s, &source.layout, column);
         product.c = s->scratch->sums + column;
-        /* The kernels prefetch scales that follow their own, which a part of the depth does not. */
-        if (product.next_panel_bytes && source.layout.groups > 1 &&
-            depth_of(s, s->first, s->steps) < block->weight->columns)
+        /* The kernels prefetch the scales that follow their own, which those of a part of the depth do not. */
+        if (source.layout.groups > 1 && (s->first > 0 || !is_last(s)) && column + IOP_PANEL_COLUMNS < block->columns)
             iop_prefetch_groups(&product.b, source.layout.groups, s->steps);
-        if (column == 0) multiply = prepare_x(s, &product);
         if (s->route == DECODED)
             multiply_decoded(s, column, &product.b, product.next_panel_bytes);
         else

@@ -9,11 +9,4 @@
 bool iop_split_x(const iop_cpu *cpu, const iop_gemm_block *block, int64_t first_row, int64_t first_step,
                  const iop_code_product *product, void *a);
 
-/* The hardware cannot guess where a block's next rows lie. */
-static inline void iop_prefetch_x(const iop_gemm_block *block, int64_t row, int64_t first, int64_t n) {
-    const int64_t bytes = iop_element_bytes(block->x_dtype);
-    for (int64_t byte = 0; row + 2 < block->rows && byte < n * bytes; byte += 64)
-        __builtin_prefetch((const char *)block->x[row + 2] + first * bytes + byte);
-}
-
 #endif
