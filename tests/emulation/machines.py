@@ -122,7 +122,7 @@ def bochs_jobs(build: Path, sample: bool) -> list[Job]:
     integers = ["linear/int8-activations"] if sample else WITH_INTEGERS
     bf16_and_integers = ["linear/int8", *integers] if sample else EVERYTHING
     jobs: list[Job] = [
-        Check(spr, on(spr), "amx", cases, tiles),
+        Check(spr, on(spr), "amx", cases, tiles | kernels("amx", "weigh_pairs")),
         Check("skylake", on("skylake"), "avx512", cases, kernels("avx512")),
         Check(f"{spr} without permission for AMX", on(spr, errno.ENOSPC), "avx512", bf16_and_integers, words),
         Check(spr, on(spr), "avx_vnni", integers, kernels("avxvnni", "multiply_quads"), ["--isa", "avx_vnni"]),
