@@ -49,7 +49,8 @@ def run(command: Sequence[str | Path], log: Path, folder: Path | None = None, **
         except OSError as error:
             raise Unavailable(f"cannot run {command[0]}: {error.strerror}") from error
     if done.returncode:
-        raise Unavailable(f"{Path(command[0]).name} failed with status {done.returncode}; see {log}")
+        last = log.read_text(errors="replace").strip().rpartition("\n")[2][-200:]
+        raise Unavailable(f"{Path(command[0]).name} failed with status {done.returncode}: {last} (see {log})")
 
 
 def install_once(folder: Path, what: str, make: Callable[[Path, Path], None]) -> None:

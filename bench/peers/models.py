@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from . import installers
-from .interface import Array, Places, Workload
+from .interface import Array, Places, Unavailable, Workload
 
 PUBLISHED_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT, CONTEXT = 512, 4096
@@ -48,9 +48,16 @@ def gguf(workload: Workload, places: Places) -> Path:
 def install_checkpoint(places: Places) -> None:
     def make(into: Path, log: Path) -> None:
         lengths = {str(workload.context) for workload in WORKLOADS}
-        installers.run([sys.executable, "-m", "peers.prepare_model", source(), into, *lengths], log)
+        try:
+            installers.run([sys.executable, "-m", "peers.prepare_model", source(), into, *lengths], log)
+        except Unavailable as reason:
+            if source() == PUBLISHED_MODEL:  # the other rows can do without a network
+                raise
+            raise LookupError(f"cannot use INFEROP_MODEL, {source()}: {reason}") from None
 
     local = Path(source())
+    if local.is_dir() and not (local / "config.json").is_file():
+        raise LookupError(f"INFEROP_MODEL is {local}, which has no config.json")
     changed = f" as of {max(file.stat().st_mtime for file in [local, *local.iterdir()]):.0f}" if local.is_dir() else ""
     installers.install_once(folder(places), f"{source()}{changed}, with the logits that transformers gives", make)
 
