@@ -5,6 +5,8 @@
 #include "neighbours.h"
 #include "screening.h"
 
+#define SLOWING_CONFIRMATIONS 3 /* since its margin is no wider than the noise */
+
 /* The shapes around one workload. */
 typedef struct family {
     workload shapes[NEIGHBOURS];
@@ -72,9 +74,11 @@ static void look_for_slowing(sweep *s, family *f, int index, problem *why) {
     timings t = f->times[index];
     if (s->quick.count < 2 || !is_slowed_by_threads(t.seconds[0], t.seconds[1])) return;
     s->suspects++;
-    if (!measure_in_full(&s->quick, f, index, 0, 2, why)) return;
-    t = f->full[index];
-    if (!is_slowed_by_threads(t.seconds[0], t.seconds[1])) return;
+    for (int i = 0; i < SLOWING_CONFIRMATIONS; i++) {
+        if (!measure_in_full(&s->quick, f, index, 0, 2, why)) return;
+        t = f->full[index];
+        if (!is_slowed_by_threads(t.seconds[0], t.seconds[1])) return;
+    }
     s->slowed++;
     printf("  SLOWER on %d threads: %.2f us, against %.2f on 1, at %s\n", s->quick.machines->threads,
            1e6 * t.seconds[0], 1e6 * t.seconds[1], describe_sizes(&f->shapes[index]).text);
