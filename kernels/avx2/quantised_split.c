@@ -168,7 +168,7 @@ INLINE wide_tile_fn *share_b(int64_t tile, int64_t rows, int64_t all_rows, uintp
     const int64_t plane = tile ? tile + (spared ? -1 : 1) : spared ? IOP_PANEL_PLANES : 0;
     walk->ahead = plane < IOP_PANEL_PLANES ? next + (uintptr_t)(plane * walk->plane_bytes) : (uintptr_t)a;
     walk->ahead_step = plane < IOP_PANEL_PLANES ? iop_quarter_bytes(IOP_FORMAT_INT8) : 0;
-    return (tile ? iop_avx2_following_tiles : iop_avx2_leading_tiles)[rows - 1];
+    return tile ? iop_avx2_following_tiles[rows - 1] : iop_avx2_leading_tiles[rows - 1];
 }
 
 INLINE void multiply_span(bool scaled, const iop_code_product *p, const iop_step_span *span, code_walk *walk) {
