@@ -103,7 +103,7 @@ def chosen_sides(options: argparse.Namespace) -> list[Side]:
 
 def is_done(run: Run, workload: Workload, threads: int, sides: list[Side]) -> bool:
     row = run.find(workload.name, threads)
-    return bool(row and not row.faults and not any(side.name in row.not_asked for side in sides))
+    return bool(row and row.ours and not row.faults and not any(side.name in row.not_asked for side in sides))
 
 
 def source_digest(side: Side) -> str:
@@ -136,7 +136,7 @@ def measure_all(rows: list[tuple[Workload, int]], options: argparse.Namespace, r
 
 def publish(run: Run, threads: list[int]) -> None:
     rows = [(workload.name, run.find(workload.name, count)) for workload in workloads.WORKLOADS for count in threads]
-    if missing := [name for name, row in rows if not row or row.not_asked]:
+    if missing := [name for name, row in rows if not row or not row.attempts or row.not_asked]:
         raise LookupError(
             f"nothing was published: {missing[0]} and {len(missing) - 1} more are incomplete; use --resume"
         )

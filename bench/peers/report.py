@@ -57,7 +57,7 @@ def remark(row: Row, attempt: Attempt) -> str:
 def progress(row: Row, only_checked: bool) -> str:
     outcome = f"{row.verdict}: ratio {ratio_text(row) or 'none'}, goal {row.goal:g}; {share_text(row) or 'no limit'}"
     if only_checked:
-        outcome = "FAILED" if row.faults else "agrees"
+        outcome = row.verdict if row.faults or not row.ours else "agrees"
     shown = [a for a in row.attempts if not a.skipped and (only_checked or a in row.bests or remark(row, a))]
     lines = [f"    {a.side + ', ' + a.variant:48} {cell(row, a)} {remark(row, a)}".rstrip() for a in shown]
     return "\n".join([f"{row.name} on {on_threads(row.threads)}: {outcome}", *lines])
@@ -66,7 +66,8 @@ def progress(row: Row, only_checked: bool) -> str:
 def totals(run: Run) -> str:
     verdicts = Counter(row.verdict for row in run.rows)
     losses = sum(row.ratio is not None and row.ratio < 1 for row in run.rows)
-    listed = ", ".join(f"{verdicts[v]} {v}" for v in ("met", "at limit", "missed", "no peer", "FAILED") if verdicts[v])
+    order = ("met", "at limit", "missed", "no peer", "not measured", "FAILED")
+    listed = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in order if verdicts[verdict])
     return f"Of {len(run.rows)} measurements: {listed}. A peer is faster in {losses}."
 
 

@@ -96,6 +96,8 @@ class Row:
     def verdict(self) -> str:
         if self.faults:
             return "FAILED"
+        if not self.ours:
+            return "not measured"
         if self.ratio is not None and self.ratio >= self.goal:
             return "met"
         if self.limit and self.share is not None and self.share >= ENOUGH_OF_LIMIT[self.limit.kind]:

@@ -31,6 +31,9 @@ class Verdicts(unittest.TestCase):
     def test_a_row_without_a_peer_is_not_met(self):
         self.assertEqual(row(timed("inferop", 1), Attempt("a", "plain", skipped="not here")).verdict, "no peer")
 
+    def test_a_row_without_our_side_is_not_measured(self):
+        self.assertEqual(row(timed("a", 1)).verdict, "not measured")
+
     def test_a_wrong_variant_does_not_count_however_fast(self):
         found = row(timed("inferop", 1), timed("a", 0.1, error=0.031, variant="wrong"), timed("a", 3))
         self.assertEqual((found.ratio, found.verdict), (3, "met"))
