@@ -47,6 +47,7 @@ void iop_load_paired_queries(const iop_step *step, void *to) {
     const iop_tensor *q = &plan->a->q;
     for (int64_t row = 0; row < iop_unit_rows(step->unit); row++, to = (char *)to + query_bytes(plan)) {
         const iop_row_place place = iop_place_of_row(plan, step->unit, row);
+        iop_prefetch_later_row(plan, step->unit, q, row);
         const float factor = plan->latent ? (float)iop_key_factor(plan, place, 1) : 1;
         if (factor == 1) {
             k->words.pair_row(q->dtype, q->shape[2], iop_query_at(q, place), to);
