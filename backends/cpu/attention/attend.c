@@ -62,12 +62,16 @@ static void load_queries(const iop_step *step, float *queries) {
     }
 }
 
-/* Undoes the order and the factor with which the kernels read the values. */
-static void restore_values(const iop_attention_plan *plan, int32_t dtype, float *partial, int64_t rows) {
-    const int64_t size = iop_round_up(plan->value_size, IOP_PANEL_COLUMNS);
+/* Undoes the order, the factor and the overlap with which the kernels read the values. */
+static void restore_values(const iop_step *step, float *partial, int64_t rows) {
+    const iop_attention_plan *plan = step->plan;
+    const int32_t dtype = step->method.value_dtype;
+    const int64_t size = iop_round_up(plan->value_size, IOP_PANEL_COLUMNS), rest = plan->value_size % IOP_PANEL_COLUMNS;
     for (int64_t row = 0; row < rows; row++, partial += plan->out_stride) {
         plan->k->reorder(dtype, size, partial);
         if (iop_operand_factor(dtype) != 1) plan->k->scale(size, iop_operand_factor(dtype), partial);
+        if (step->method.values_overlap)
+            memmove(partial + size - IOP_PANEL_COLUMNS, partial + size - rest, (size_t)rest * sizeof *partial);
     }
 }
 
@@ -133,7 +137,7 @@ void iop_attend(void *job, int64_t task, int32_t worker) {
     } else {
         load_queries(&step, s.queries);
         attend_to_keys(&step, &s, first, end, result);
-        restore_values(plan, step.method.value_dtype, result, rows);
+        restore_values(&step, result, rows);
     }
     if (unit->pieces == 1) iop_store_results(plan, unit, 0, rows, result);
 }

@@ -16,7 +16,8 @@
 
 #define SCARCE_TASKS_PER_THREAD 4 /* with fewer, the rows are cut as the threads need */
 #define FEW_THREADS 8             /* among more, some thread would get several of the longest tasks */
-#define LEAST_SHARED_ROWS 2       /* of a unit that is cut for that reason */
+#define FEW_SEQUENCES 8
+#define LEAST_SHARED_ROWS 2 /* of a unit that is cut for that reason */
 
 #define LEAST_PAIRED_ROWS 128 /* that repay packing a key */
 #define LEAST_UNITS_PER_THREAD 4
@@ -107,9 +108,8 @@ iop_attention_plan iop_size_attention(const iop_call *call, const iop_attention_
     if (plan.may_pair) plan.query_floats += plan.most_rows * ROW_PADDING; /* for very short rows in whole steps */
     plan.out_stride = iop_round_up(plan.value_size, IOP_PANEL_COLUMNS) + ROW_PADDING;
     plan.partial_floats = floats_bound(&plan, plan.out_stride);
-    plan.most_partials =
-        call->threads > 1 && a->max_kv_len > IOP_SEGMENT_KEYS ? PARTIALS_PER_THREAD * call->threads : 0;
-    plan.tree_depth = 1;
+    plan.most_partials = call->threads > 1 && a->max_kv_len > IOP_KEY_TILE ? PARTIALS_PER_THREAD * call->threads : 0;
+    plan.tree_depth = 2; /* one more for short segments */
     for (int64_t keys = IOP_SEGMENT_KEYS; keys < a->max_kv_len; keys *= 2)
         plan.tree_depth++;
 
@@ -175,6 +175,16 @@ static int64_t block_rows(const iop_attention_plan *plan, int64_t rows, bool pai
     return parts ? iop_min(usual, iop_max(least, iop_ceil_div(rows, parts))) : usual;
 }
 
+/* A few short decodes get short segments, so that threads share them by keys: see heads_per_unit. */
+static int64_t segment_keys(const iop_attention_plan *plan, const iop_sequence *sequence, bool paired) {
+    const int64_t rows = sequence->q_len * plan->group, sequences = plan->a->q_starts.shape[0] - 1;
+    if (iop_cpu_of(plan->call)->batch_invariant) return IOP_SEGMENT_KEYS;
+    if (rows >= LONG_SEGMENT_ROWS) return WORTHWHILE_KEYS;
+    if (paired || rows > IOP_MOST_STREAMING_ROWS || sequences > FEW_SEQUENCES || sequence->kv_len > WORTHWHILE_KEYS)
+        return IOP_SEGMENT_KEYS;
+    return sequence->kv_len > IOP_SEGMENT_KEYS / 2 ? IOP_SEGMENT_KEYS / 2 : IOP_KEY_TILE;
+}
+
 /* One unit for each block of rows, still with all heads. Later tokens see more keys, so theirs come first.
  * With `parts` above 0, each sequence has that many equal blocks, unless that makes them too tall or too short. */
 static int64_t cut_rows(const iop_attention_plan *plan, int64_t parts) {
@@ -185,7 +195,6 @@ static int64_t cut_rows(const iop_attention_plan *plan, int64_t parts) {
         const int64_t rows = sequence.q_len * plan->group;
         if (rows == 0) continue;
         const bool paired = rows >= least_paired;
-        const bool long_segments = rows >= LONG_SEGMENT_ROWS && !iop_cpu_of(plan->call)->batch_invariant;
         const int64_t each = block_rows(plan, rows, paired, parts);
         for (int64_t first = (rows - 1) / each * each; first >= 0; first -= each, unit++) {
             *unit = (iop_unit){.sequence = sequence,
@@ -193,7 +202,7 @@ static int64_t cut_rows(const iop_attention_plan *plan, int64_t parts) {
                                .rows = iop_min(each, rows - first),
                                .heads = plan->key_heads,
                                .paired = paired,
-                               .segment_keys = long_segments ? WORTHWHILE_KEYS : IOP_SEGMENT_KEYS};
+                               .segment_keys = segment_keys(plan, &sequence, paired)};
             find_keys(plan, unit);
         }
     }
@@ -235,11 +244,13 @@ static int64_t cut_rows_for_threads(const iop_attention_plan *plan, int64_t coun
     return cut_rows(plan, best);
 }
 
-/* Heads that lie side by side in memory are best read together, as far as there is other work for the threads. */
+/* Heads that lie side by side in memory are best read together, as far as there is other work for the threads: the
+ * hardware prefetches the other heads too, which halves the speed of few rows. */
 static int64_t heads_per_unit(const iop_attention_plan *plan, const iop_unit *unit, int64_t segments) {
     const bool side_by_side = llabs(plan->keys.head_bytes) < llabs(plan->keys.row_bytes);
     const int64_t most = side_by_side ? iop_max(1, rows_per_unit(plan, unit->paired) / unit->rows) : 1;
-    const int64_t wanted_groups = plan->threads > 1 ? iop_ceil_div(2 * plan->threads, segments) : 1;
+    const int64_t tasks_per_thread = side_by_side && unit->rows <= IOP_MOST_STREAMING_ROWS ? 1 : 2;
+    const int64_t wanted_groups = plan->threads > 1 ? iop_ceil_div(tasks_per_thread * plan->threads, segments) : 1;
     const int64_t groups = iop_max(wanted_groups, iop_ceil_div(plan->key_heads, most));
     int64_t heads = iop_ceil_div(plan->key_heads, groups);
     if (plan->threads > 1 && groups * segments < SCARCE_TASKS_PER_THREAD * plan->threads) {

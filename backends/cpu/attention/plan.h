@@ -10,7 +10,8 @@
 #include "common/visibility.h"
 #include "cpu/driver.h"
 
-#define IOP_SEGMENT_KEYS INT64_C(256) /* at least */
+#define IOP_SEGMENT_KEYS INT64_C(256) /* usually */
+#define IOP_MOST_STREAMING_ROWS 12    /* of a key head, that wait on memory rather than on arithmetic */
 
 /* A key head's rows run by token, then by query head. In a unit, each key head's follow those of the one before. */
 typedef struct iop_unit {

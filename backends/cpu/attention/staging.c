@@ -29,7 +29,7 @@ static int64_t columns_in_use(uint64_t seen) {
 static int64_t stage_rows(const iop_kernels *k, const iop_kv_source *source, uint64_t seen, const staging_area *staging,
                           int64_t first, const void **rows) {
     const int64_t bytes = iop_element_bytes(staging->dtype), stride = iop_staged_stride(staging->size) * bytes;
-    const int64_t padding = first + source->size == staging->size ? -staging->size & (IOP_PANEL_COLUMNS - 1) : 0;
+    const bool padded = first + source->size == staging->size && staging->size % IOP_PANEL_COLUMNS != 0;
     const int64_t columns = columns_in_use(seen);
     char *memory = staging->memory;
     if (staging->dtype == source->tensor->dtype && source->piece_size == source->size) {
@@ -38,8 +38,10 @@ static int64_t stage_rows(const iop_kernels *k, const iop_kv_source *source, uin
         for (int64_t column = 0; column < columns; column++)
             stage_row(k, source, staging->dtype, rows[column], memory + column * stride + first * bytes);
     }
-    for (int64_t column = 0; padding && column < columns; column++)
-        memset(memory + column * stride + staging->size * bytes, 0, (size_t)(padding * bytes));
+    for (int64_t column = 0; padded && column < columns; column++) {
+        for (int64_t piece = 0; piece < bytes; piece++) /* of a fixed size, which needs no call */
+            memset(memory + column * stride + staging->size * bytes + piece * IOP_PANEL_COLUMNS, 0, IOP_PANEL_COLUMNS);
+    }
     for (int64_t column = 0; column < IOP_KEY_TILE; column++)
         rows[column] = memory + column * stride;
     for (int64_t column = columns; column < IOP_KEY_TILE; column++)
@@ -73,8 +75,7 @@ void iop_stage_values(const iop_step *step, const iop_tile *tile, int64_t head, 
     const iop_attention_plan *plan = step->plan;
     const staging_area area = {step->scratch.values, plan->value_size, step->method.value_dtype};
     iop_rows_of_head(&plan->values, tile->rows + IOP_KEY_TILE, head, values->rows);
-    values->row_bytes =
-        step->method.stage_values ? stage_rows(plan->k, &plan->values, tile->seen, &area, 0, values->rows) : 0;
+    values->row_bytes = stage_rows(plan->k, &plan->values, tile->seen, &area, 0, values->rows);
 }
 
 iop_upcoming iop_part_in_streams(const iop_kv_source *source, const void *const *first_head, int64_t part,

@@ -3,7 +3,6 @@
 #include "cpu/attention/softmax.h"
 #include "cpu/attention/staging.h"
 
-#define MOST_STREAMING_ROWS 12
 #define MOST_RESIDENT_ROWS 6
 #define BAND_ROWS INT64_C(48)         /* whose scores stay in the first-level cache */
 #define RAGGED_ROWS INT64_C(6)        /* that are masked together at an edge */
@@ -37,15 +36,15 @@ iop_step_method iop_step_method_for(const iop_attention_plan *plan, const iop_un
         m.key_dtype = m.value_dtype = key_dtype == value_dtype ? key_dtype : IOP_F32;
         return m;
     }
-    const bool few_rows = sequence_rows <= MOST_STREAMING_ROWS;
+    const bool few_rows = sequence_rows <= IOP_MOST_STREAMING_ROWS;
     m.stage_keys = iop_element_bytes(key_dtype) == 1 && (!m.keys_in_place || plan->key_size % IOP_DOT_DEPTH != 0);
-    m.stage_values = !few_rows || plan->value_size % IOP_PANEL_COLUMNS != 0;
-    m.streaming = m.keys_in_place && !m.stage_keys && !m.stage_values;
+    m.streaming = few_rows && m.keys_in_place && !m.stage_keys && plan->value_size >= IOP_PANEL_COLUMNS;
+    m.values_overlap = m.streaming && plan->value_size % IOP_PANEL_COLUMNS != 0;
     m.woven = m.streaming && unit->rows <= plan->k->most_woven_rows;
     if (m.streaming && !iop_cpu_of(plan->call)->batch_invariant && !iop_present(&plan->a->alibi_slopes))
         m.streams = least_pass(sequence_rows);
     m.key_dtype = m.stage_keys ? IOP_F32 : key_dtype;
-    m.value_dtype = m.stage_values && iop_element_bytes(value_dtype) == 1 ? IOP_F32 : value_dtype;
+    m.value_dtype = !m.streaming && iop_element_bytes(value_dtype) == 1 ? IOP_F32 : value_dtype;
     return m;
 }
 
@@ -78,7 +77,8 @@ static iop_product value_product(const iop_step *step, const iop_band *band, con
     const iop_attention_plan *plan = step->plan;
     return (iop_product){.heads = band->heads,
                          .rows = band->rows,
-                         .columns = iop_round_up(plan->value_size, IOP_PANEL_COLUMNS),
+                         .columns = iop_round_up(plan->value_size, IOP_PANEL_COLUMNS) -
+                                    (step->method.values_overlap ? IOP_PANEL_COLUMNS : 0),
                          .depth = IOP_KEY_TILE,
                          .a = band->scores,
                          .a_stride = IOP_KEY_TILE,
@@ -90,15 +90,28 @@ static iop_product value_product(const iop_step *step, const iop_band *band, con
                          .b_head_bytes = plan->values.head_bytes};
 }
 
+static void add_last_sixteen(const iop_step *step, iop_product last) {
+    const int64_t offset = (step->plan->value_size - IOP_PANEL_COLUMNS) * iop_element_bytes(last.b_dtype);
+    const void *rows[IOP_KEY_TILE];
+    for (int64_t key = 0; key < last.depth; key++)
+        rows[key] = (const char *)last.b_rows[key] + offset;
+    last.b_rows = rows;
+    last.ahead = NULL;
+    last.c += last.columns;
+    last.columns = IOP_PANEL_COLUMNS;
+    step->plan->k->multiply_rows(&last);
+}
+
 /* Adds `rows` rows from `row`, and `keys` keys from `key`, of a product of all the tile's values. */
-static void add_values(const iop_kernels *k, iop_product *all, int64_t row, int64_t rows, int64_t key, int64_t keys) {
+static void add_values(const iop_step *step, iop_product *all, int64_t row, int64_t rows, int64_t key, int64_t keys) {
     const iop_product whole = {.rows = all->rows, .a = all->a, .c = all->c, .b_rows = all->b_rows};
     all->rows = rows;
     all->depth = keys;
     all->a += row * all->a_stride + key;
     all->c += row * all->c_stride;
     all->b_rows += key;
-    k->multiply_rows(all);
+    step->plan->k->multiply_rows(all);
+    if (step->method.values_overlap) add_last_sixteen(step, *all);
     all->rows = whole.rows;
     all->a = whole.a;
     all->c = whole.c;
@@ -107,7 +120,7 @@ static void add_values(const iop_kernels *k, iop_product *all, int64_t row, int6
 
 /* A hidden value may be NaN, so it is left out rather than weighted by zero. Between two columns at which some row's
  * mask changes, each run of rows that sees the keys takes them together. */
-static void add_ragged_values(const iop_kernels *k, iop_product *all, const uint64_t *masks, int64_t first,
+static void add_ragged_values(const iop_step *step, iop_product *all, const uint64_t *masks, int64_t first,
                               int64_t end) {
     uint64_t edges = 0;
     for (int64_t row = first; row < end; row++)
@@ -119,15 +132,15 @@ static void add_ragged_values(const iop_kernels *k, iop_product *all, const uint
         for (int64_t row = first, run_end; row < end; row = run_end + 1) {
             for (run_end = row; run_end < end && masks[run_end] >> key & 1;)
                 run_end++;
-            if (run_end > row) add_values(k, all, row, run_end - row, key, keys);
+            if (run_end > row) add_values(step, all, row, run_end - row, key, keys);
         }
     }
 }
 
 /* For one head. */
-static void add_masked_values(const iop_kernels *k, iop_product *all, const uint64_t *masks) {
+static void add_masked_values(const iop_step *step, iop_product *all, const uint64_t *masks) {
     for (int64_t row = 0; row < all->rows; row += RAGGED_ROWS)
-        add_ragged_values(k, all, masks, row, iop_min(all->rows, row + RAGGED_ROWS));
+        add_ragged_values(step, all, masks, row, iop_min(all->rows, row + RAGGED_ROWS));
 }
 
 /* Keys that must be added in their own order are one stream, so they are prefetched a group ahead, as several. */
@@ -174,7 +187,7 @@ static void stream_tile(const iop_step *step, const iop_tile *tile) {
         const int64_t end = IOP_KEY_TILE - __builtin_clzll(tile->seen);
         for (int64_t key = __builtin_ctzll(tile->seen); key < end; key += keys) {
             values.ahead = ahead + IOP_KEY_TILE + key;
-            add_values(plan->k, &values, 0, unit->rows, key, iop_min(keys, end - key));
+            add_values(step, &values, 0, unit->rows, key, iop_min(keys, end - key));
         }
         return;
     }
@@ -182,7 +195,7 @@ static void stream_tile(const iop_step *step, const iop_tile *tile) {
         const void *rows[IOP_KEY_TILE];
         iop_rows_of_head(&plan->values, tile->rows + IOP_KEY_TILE, band.head, rows);
         iop_product values = value_product(step, &band, rows);
-        add_masked_values(plan->k, &values, tile->masks);
+        add_masked_values(step, &values, tile->masks);
     }
 }
 
@@ -225,7 +238,7 @@ static void add_band(const iop_step *step, const iop_tile *tile, const iop_stage
         product.upcoming = iop_share_of(upcoming, band->row, band->rows, step->unit->rows);
         step->plan->k->multiply_rows(&product);
     } else {
-        add_masked_values(step->plan->k, &product, tile->masks + band->row);
+        add_masked_values(step, &product, tile->masks + band->row);
     }
 }
 

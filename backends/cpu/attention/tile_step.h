@@ -10,8 +10,10 @@
 typedef struct iop_step_method {
     bool keys_in_place; /* by multiply_transposed; otherwise in panels */
     bool stage_keys;
-    bool stage_values;
-    bool streaming;    /* few rows: all heads at once, straight from the cache in the order of its memory */
+    bool streaming; /* few rows: all heads at once, straight from the cache in the order of its memory */
+    /* A value's last, partial sixteen is read as its last sixteen values, and the results wait there to be moved down.
+     */
+    bool values_overlap;
     bool woven;        /* the queries are, as kernels.h describes */
     int64_t streams;   /* see iop_tile_reader */
     int32_t key_dtype; /* as the kernels see them */
