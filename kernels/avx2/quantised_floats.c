@@ -1,7 +1,8 @@
 /* Quantised panels as floats: decoded into memory, or in registers for a product with a few rows. */
 #include "avx2/quantised_tiles.h"
 
-#define FLOAT_TILE_ROWS 2
+#define FLOAT_TILE_ROWS INT64_C(2)
+#define SHARED_TURN 32
 
 /* One code of each pair, sign-extended and shifted to where an f16 has 1/256 of its value, as in widen_bytes. */
 INLINE __m256i shift_fp8(__m256i pairs, int64_t odd) {
@@ -84,9 +85,7 @@ typedef struct largest_codes {
 
 /* Converting f16 is half again as fast from memory as from a register, so the values pass through `halves`. NaN reads
  * as 480, and is made up for afterwards. */
-INLINE void add_fp8_quarter(int64_t rows, const uint8_t *quarter, largest_codes *largest, const float *x,
-                            int64_t x_stride, twin sums[][2]) {
-    __m256i halves[IOP_QUARTER_DEPTH];
+INLINE void fp8_as_halves(const uint8_t *quarter, largest_codes *largest, __m256i halves[IOP_QUARTER_DEPTH]) {
     UNROLL for (int64_t k = 0; k < IOP_QUARTER_DEPTH; k += 2) {
         __m256i pairs = load_256(quarter + k * IOP_PANEL_COLUMNS);
         PIN(pairs);
@@ -95,6 +94,12 @@ INLINE void add_fp8_quarter(int64_t rows, const uint8_t *quarter, largest_codes 
         UNROLL for (int64_t odd = 0; odd < 2; odd++) halves[k + odd] =
             _mm256_and_si256(shift_fp8(pairs, odd), _mm256_set1_epi16(~0x4000));
     }
+}
+
+INLINE void add_fp8_quarter(int64_t rows, const uint8_t *quarter, largest_codes *largest, const float *x,
+                            int64_t x_stride, twin sums[][2]) {
+    __m256i halves[IOP_QUARTER_DEPTH];
+    fp8_as_halves(quarter, largest, halves);
     __asm__("" : "+m"(halves));
     UNROLL for (int64_t k = 0; k < IOP_QUARTER_DEPTH; k++) {
         const twin values = load_some(IOP_F16, &halves[k], 2 * LANES);
@@ -139,7 +144,95 @@ INLINE void float_tile(int32_t format, int64_t rows, const iop_code_product *p, 
     shared_walk->ahead = walk.ahead;
 }
 
+/* Many rows share a span that is decoded once. They give float_tile's bits, which batch_invariant needs. */
+typedef struct decoded_span {
+    twin lines[2][IOP_FLOAT_SPAN_STEPS * IOP_STEP_DEPTH / 2]; /* the even depths, and the odd */
+    twin scales;
+    int64_t depth;
+} decoded_span;
+
+INLINE void decode_span(int32_t format, const iop_code_panel *b, iop_step_span span, code_walk *walk,
+                        decoded_span *to) {
+    const twin zeros = zeros_of(format, b, span.group);
+    largest_codes largest = {_mm256_setzero_si256(), _mm256_setzero_si256()};
+    int64_t pairs = 0;
+    for (int64_t step = span.first; step < span.end; step++) {
+        for (int64_t plane = 0; plane < IOP_PANEL_PLANES; plane++) {
+            prefetch_quarter(format, walk, plane);
+            const uint8_t *quarter = walk->codes + plane * walk->plane_bytes;
+            __m256i halves[IOP_QUARTER_DEPTH];
+            if (format == IOP_FORMAT_FP8) fp8_as_halves(quarter, &largest, halves);
+            UNROLL for (int64_t k = 0; k < IOP_QUARTER_DEPTH; k++) to->lines[k % 2][pairs + k / 2] =
+                format == IOP_FORMAT_FP8 ? widen_halves(halves[k]) : decode_line(format, quarter, k, zeros);
+            pairs += IOP_QUARTER_DEPTH / 2;
+        }
+        finish_step(format, walk);
+    }
+    to->depth = 2 * pairs;
+    to->scales = scales_of(format, b, span.group);
+    if (format == IOP_FORMAT_FP8) to->scales = plus(to->scales, nans_of(largest));
+}
+
+/* As an intrinsic, gcc would move twelve sums between registers until some spill. */
+INLINE void add_in_place(vector *sum, vector a, vector b) {
+    __asm__ volatile("vfmadd231ps %1, %2, %0" : "+x"(*sum) : "x"(a), "x"(b));
+}
+
+/* Every other depth from `x`. */
+INLINE void sum_half(int64_t rows, const twin *line, int64_t depth, const float *x, int64_t x_bytes, twin *sums) {
+    UNROLL for (int64_t row = 0; row < rows; row++) sums[row] = all_lanes(0);
+    row_walk walk = start_rows(rows, x, x_bytes);
+    for (int64_t done = 0; done < depth; done += SHARED_TURN, line += SHARED_TURN / 2) {
+        UNROLL for (int64_t k = 0; k < SHARED_TURN; k += 2) {
+            const twin values = line[k / 2];
+            UNROLL for (int64_t row = 0; row < rows; row++) {
+                const vector factor = _mm256_broadcast_ss(in_row(&walk, row, k * (int64_t)sizeof *x));
+                add_in_place(&sums[row].low, values.low, factor);
+                add_in_place(&sums[row].high, values.high, factor);
+            }
+        }
+        advance_rows(rows, &walk, SHARED_TURN * (int64_t)sizeof *x);
+    }
+}
+
+INLINE void shared_tile(int64_t rows, const decoded_span *b, const iop_code_product *p, int64_t row, int64_t step) {
+    const float *x = (const float *)a_row(p, row) + step * IOP_STEP_DEPTH;
+    twin even[SHORT_ROWS], odd[SHORT_ROWS];
+    sum_half(rows, b->lines[0], b->depth, x, p->a_bytes, even);
+    twin waiting[SHORT_ROWS];
+    UNROLL for (int64_t i = 0; i < rows; i++) waiting[i] = even[i];
+    __asm__("" : "+m"(waiting));
+    sum_half(rows, b->lines[1], b->depth, x + 1, p->a_bytes, odd);
+    UNROLL for (int64_t i = 0; i < rows; i++) add_to_row(c_row(p, row + i), plus(waiting[i], odd[i]), b->scales);
+}
+
+static void add_span(const decoded_span *b, const iop_code_product *p, int64_t step) {
+    for (int64_t row = 0, rows; row < p->rows; row += rows) {
+        rows = next_tile_rows(p->rows - row, SHORT_ROWS);
+        switch (rows) {
+        case 3: shared_tile(3, b, p, row, step); break;
+        case 4: shared_tile(4, b, p, row, step); break;
+        case 5: shared_tile(5, b, p, row, step); break;
+        default: shared_tile(SHORT_ROWS, b, p, row, step); break;
+        }
+    }
+}
+
+INLINE void multiply_many_rows(int32_t format, const iop_code_product *p) {
+    code_walk walk = start_walk(format, p, p->rows);
+    walk.ahead = (uintptr_t)p->b.codes + (uintptr_t)p->next_panel_bytes;
+    for (iop_step_span span = {0}; iop_next_span(&p->b, p->steps, IOP_FLOAT_SPAN_STEPS, &span);) {
+        decoded_span decoded;
+        decode_span(format, &p->b, span, &walk, &decoded);
+        add_span(&decoded, p, span.first);
+    }
+}
+
 INLINE void multiply_floats(int32_t format, const iop_code_product *p) {
+    if (p->rows > 2 * FLOAT_TILE_ROWS) {
+        multiply_many_rows(format, p);
+        return;
+    }
     code_walk walk = start_walk(format, p, FLOAT_TILE_ROWS);
     int64_t row = 0;
     for (; row + FLOAT_TILE_ROWS <= p->rows; row += FLOAT_TILE_ROWS)
