@@ -141,4 +141,12 @@ void generate_cache_copy(test_call *call, unsigned traits) {
     const int64_t tokens = set_filled_cache(call, traits, &capacity).sizes[0];
     a->src_slots = integer_tensor(call, random_index_type(&call->rng), SHAPE(tokens), -1, capacity - 1);
     a->dst_slots = distinct_slots(call, tokens, capacity);
+    if (one_in(&call->rng, 2)) return;
+    /* Without overlap, the slots are copied directly. */
+    for (int64_t i = 0; i < tokens; i++) {
+        for (int64_t j = 0; j < tokens; j++) {
+            if (iop_index_at(&a->src_slots, i) == iop_index_at(&a->dst_slots, j))
+                memset(iop_at(&a->src_slots, i), 0xff, (size_t)iop_element_bytes(a->src_slots.dtype));
+        }
+    }
 }
