@@ -85,6 +85,9 @@ static inline bool iop_should_bypass_cache(const iop_call *call, const iop_tenso
            call->threads * cached_per_thread;
 }
 
+/* Begins a function that only prefetches. Unless it is inlined, gcc drops its calls as having no effect. */
+#define IOP_PREFETCHER static inline __attribute__((always_inline)) void
+
 #define IOP_STREAMS 4
 
 /* Which of `count` rows to read at each turn. Neighbouring turns take different quarters, which makes the rows a few

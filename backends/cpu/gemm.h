@@ -71,7 +71,7 @@ typedef struct iop_gemm_block {
 } iop_gemm_block;
 
 /* The hardware cannot guess where a block's next rows lie. */
-static inline void iop_prefetch_x(const iop_gemm_block *block, int64_t row, int64_t first, int64_t n) {
+IOP_PREFETCHER iop_prefetch_x(const iop_gemm_block *block, int64_t row, int64_t first, int64_t n) {
     const int64_t bytes = iop_element_bytes(block->x_dtype);
     for (int64_t byte = 0; row + 2 < block->rows && byte < n * bytes; byte += 64)
         __builtin_prefetch((const char *)block->x[row + 2] + first * bytes + byte);

@@ -115,10 +115,9 @@ static inline const void *iop_query_at(const iop_tensor *q, iop_row_place place)
     return iop_at(q, place.token * q->strides[0] + place.head * q->strides[1]);
 }
 
-/* A unit's rows of q and of out lie too far apart for the hardware to prefetch, so `row` fetches a later one. Unless it
- * is inlined, gcc drops the call as having no effect. */
-static inline __attribute__((always_inline)) void
-iop_prefetch_later_row(const iop_attention_plan *plan, const iop_unit *unit, const iop_tensor *rows, int64_t row) {
+/* A unit's rows of q and of out lie too far apart for the hardware to prefetch, so `row` fetches a later one. */
+IOP_PREFETCHER iop_prefetch_later_row(const iop_attention_plan *plan, const iop_unit *unit, const iop_tensor *rows,
+                                      int64_t row) {
     const int64_t later = row + 8, bytes = rows->shape[2] * iop_element_bytes(rows->dtype);
     if (later >= iop_unit_rows(unit)) return;
     const char *first = iop_query_at(rows, iop_place_of_row(plan, unit, later));

@@ -68,7 +68,7 @@ iop_code_panel iop_panel_at(iop_panel_source *source, int64_t row, int64_t step,
     return iop_packed_code_panel(source->weight, &source->layout, source->matrix, row, step);
 }
 
-static void prefetch_bytes(const char *first, int64_t bytes) {
+IOP_PREFETCHER prefetch_bytes(const char *first, int64_t bytes) {
     for (int64_t byte = 0; byte < bytes; byte += 64)
         __builtin_prefetch(first + byte);
     __builtin_prefetch(first + bytes - 1);

@@ -65,7 +65,6 @@ static bool is_last(const slice *s) {
 static void widen_steps(const slice *s, int64_t row, int64_t step, int64_t steps, float *to) {
     const iop_gemm_block *block = s->block;
     const int64_t n = depth_of(s, step, steps), offset = step * IOP_STEP_DEPTH * iop_element_bytes(block->x_dtype);
-    iop_prefetch_x(block, row, step * IOP_STEP_DEPTH, n);
     s->cpu->kernels.widen(block->x_dtype, n, (const char *)block->x[row] + offset, to);
     memset(to + n, 0, (size_t)(steps * IOP_STEP_DEPTH - n) * sizeof *to);
 }
