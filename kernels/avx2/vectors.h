@@ -143,7 +143,17 @@ INLINE __m256i load_codes(const void *from, int64_t n) {
 /* As load_some, but bf16 comes in the order that is cheapest: values 0-3 and 8-11 low, 4-7 and 12-15 high. */
 INLINE twin load_operand(int32_t dtype, const void *from, int64_t n) {
     if (dtype != IOP_BF16) return load_some(dtype, from, n);
-    const __m256i codes = load_codes(from, n), zero = _mm256_setzero_si256();
+    const __m256i zero = _mm256_setzero_si256();
+#ifndef __clang__ /* gcc would load the codes once, which is an instruction more */
+    if (n == 2 * LANES) {
+        twin values;
+        __asm__("vpunpcklwd %3, %2, %0; vpunpckhwd %3, %2, %1"
+                : "=&x"(values.low), "=x"(values.high)
+                : "x"(zero), "m"(*(const __m256i_u *)from));
+        return values;
+    }
+#endif
+    const __m256i codes = load_codes(from, n);
     return (twin){_mm256_castsi256_ps(_mm256_unpacklo_epi16(zero, codes)),
                   _mm256_castsi256_ps(_mm256_unpackhi_epi16(zero, codes))};
 }
@@ -161,7 +171,9 @@ INLINE twin load_as_operand(int32_t dtype, const float *from, int64_t n) {
 
 /* Up to 32 bytes. With `bypass`, `to` is aligned to 16 bytes and whole sixteens of them skip the caches. */
 INLINE void store_bytes(bool bypass, char *to, __m256i bits, int64_t bytes) {
-    if (bypass && bytes % 16 == 0) {
+    if (bypass && bytes == 32 && __builtin_expect((uintptr_t)to % 32 == 0, 1)) {
+        _mm256_stream_si256((void *)to, bits);
+    } else if (bypass && bytes % 16 == 0) {
         _mm_stream_si128((void *)to, _mm256_castsi256_si128(bits));
         if (bytes == 32) _mm_stream_si128((void *)(to + 16), _mm256_extracti128_si256(bits, 1));
     } else if (bytes == 32) {

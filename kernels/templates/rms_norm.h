@@ -47,8 +47,8 @@ INLINE void normalize_rows(int32_t dtype, bool with_residual, const iop_norm *no
             .out = element(dtype, norm->out.data, index * norm->out.stride),
             .weight = norm->weight,
             .bias = norm->bias,
-            .next_x = norm->rows > 1 ? 2 * norm->x.stride * bytes : 0,
-            .next_residual = norm->rows > 1 ? 2 * norm->residual.stride * bytes : 0,
+            .next_x = norm->rows > 1 ? norm->x.stride * bytes : 0,
+            .next_residual = norm->rows > 1 ? norm->residual.stride * bytes : 0,
         };
         r.factor = inverse_rms(sum_of_squares(dtype, r.x, r.residual, length), length, norm->eps);
         int64_t plain = length, bypassed = 0; /* only whole cache lines bypass */

@@ -86,7 +86,9 @@ def norm_rope_cache(w: Workload, given: Inputs) -> Call:
 
 
 def rms_norm(w: Workload, given: Inputs) -> Call:
-    tensors = {name: bf16(array) for name, array in given.items()} | {"out": zeros(w.tokens, w.n)}
+    """With a residual it runs in place, as vLLM's does."""
+    tensors = {name: bf16(array) for name, array in given.items()}
+    tensors["out"] = tensors["x"] if w.residual else zeros(w.tokens, w.n)
     return Call(tensors, {"eps": inputs.EPS}, results=lambda: tensors)
 
 
