@@ -12,15 +12,16 @@ def version(places: Places) -> str:
     return f"{load(places.peers).version().decode()}, from llama-cpp-python {LLAMA_CPP_PYTHON}"
 
 
-def forms(job: Job) -> Variants:
-    if job.workload.op in ("attention", "mla_attention"):
-        return attention.variants(job)
-    return (products if job.workload.op in products.BUILDERS else rows).variants(job)
+def row_variants(job: Job) -> Variants:
+    """ggml runs every node on all its threads, whose barriers can cost one token more than they save. The variants on
+    one thread keep their names in a job of one, which skips the names that were slow on two."""
+    if job.workload.tokens > 1:
+        return rows.variants(job)
+    alone = {f"{name}, one thread": build for name, build in rows.variants(replace(job, threads=1)).items()}
+    return alone if job.threads == 1 else {**rows.variants(job), **alone}
 
 
 def variants(job: Job) -> Variants:
-    """ggml runs every node on all its threads, whose barriers can cost one token more than they save."""
-    offered = dict(forms(job))
-    if job.threads > 1 and job.workload.tokens == 1 and job.workload.op not in products.BUILDERS:
-        offered |= {f"{name}, one thread": build for name, build in forms(replace(job, threads=1)).items()}
-    return offered
+    if job.workload.op in ("attention", "mla_attention"):
+        return attention.variants(job)
+    return products.variants(job) if job.workload.op in products.BUILDERS else row_variants(job)
