@@ -218,21 +218,18 @@ static void add_span(const decoded_span *b, const iop_code_product *p, int64_t s
     }
 }
 
-INLINE void multiply_many_rows(int32_t format, const iop_code_product *p) {
-    code_walk walk = start_walk(format, p, p->rows);
+/* One copy for all formats, and out of line, so that the stack holds one span and only for many rows. */
+__attribute__((noinline)) static void multiply_many_rows(const iop_code_product *p) {
+    code_walk walk = start_walk(p->b.format, p, p->rows);
     walk.ahead = (uintptr_t)p->b.codes + (uintptr_t)p->next_panel_bytes;
     for (iop_step_span span = {0}; iop_next_span(&p->b, p->steps, IOP_FLOAT_SPAN_STEPS, &span);) {
         decoded_span decoded;
-        decode_span(format, &p->b, span, &walk, &decoded);
+        WITH_FORMAT(p->b.format, decode_span, &p->b, span, &walk, &decoded);
         add_span(&decoded, p, span.first);
     }
 }
 
 INLINE void multiply_floats(int32_t format, const iop_code_product *p) {
-    if (p->rows > 2 * FLOAT_TILE_ROWS) {
-        multiply_many_rows(format, p);
-        return;
-    }
     code_walk walk = start_walk(format, p, FLOAT_TILE_ROWS);
     int64_t row = 0;
     for (; row + FLOAT_TILE_ROWS <= p->rows; row += FLOAT_TILE_ROWS)
@@ -241,5 +238,8 @@ INLINE void multiply_floats(int32_t format, const iop_code_product *p) {
 }
 
 void iop_uk_multiply_floats_avx2(const iop_code_product *product) {
-    WITH_FORMAT(product->b.format, multiply_floats, product);
+    if (product->rows > 2 * FLOAT_TILE_ROWS)
+        multiply_many_rows(product);
+    else
+        WITH_FORMAT(product->b.format, multiply_floats, product);
 }
