@@ -101,8 +101,9 @@ INLINE void rotate(variant v, head *h, int64_t pair, int64_t n) {
 /* Without masks, a few last pairs are cheapest as a whole twin that overlaps the one before. Returns where the others
  * end. Stores that bypass the caches should not overlap. */
 INLINE int64_t end_before_overlap(bool bypass, int64_t first, int64_t end) {
+    if (HAS_MASKS || bypass) return end;
     const int64_t count = end - first;
-    return !HAS_MASKS && !bypass && count > 2 * LANES && count % LANES ? end - count % (2 * LANES) : end;
+    return count > 2 * LANES && count % LANES ? end - count % (2 * LANES) : end;
 }
 
 /* The overlapping twin is read first, since the head may be rotated in place. */
